@@ -1,0 +1,1 @@
+"""Configs of single experiments (`get_config`) and of whole tables (`get_table`)."""

@@ -1,0 +1,12 @@
+"""ASL with ResNet-12, 5-way 5-shot on CUB-200-2011 with its class attributes.
+
+    python -m fsljax.main --config=experiments/cub_5shot.py --config.data.root=CUB_200_2011
+
+It needs a GPU or a TPU, and has not been run on the real images.
+"""
+
+from fsljax import recipes
+
+
+def get_config():
+    return recipes.asl(shot=5, backbone="resnet12-512")

@@ -1,0 +1,12 @@
+"""Paper 1's Combined model with ResNet-12, 5-way 5-shot on miniImageNet.
+
+    python -m fsljax.main --config=experiments/mini_5shot.py --config.data.root=MINIIMAGENET
+
+Published: 81.19 ± 0.18. It needs a GPU or a TPU, and has not been run at full length.
+"""
+
+from fsljax import recipes
+
+
+def get_config():
+    return recipes.paper1("miniimagenet", shot=5)

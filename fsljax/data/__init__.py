@@ -1,0 +1,1 @@
+"""From files to episodes: layouts, the store, sampling, noise, augmentation and feeds."""

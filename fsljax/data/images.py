@@ -1,0 +1,177 @@
+"""Decoding and resizing. Worker processes import this file, so it stays free of JAX."""
+
+import hashlib
+import importlib.util
+import io
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from fsljax.errors import InputError, missing_extra
+from fsljax.progress import progress
+
+Encoded = str | bytes | np.ndarray  # A path, a file's content, or RGB pixels.
+
+MOST_PIXELS = 120_000_000
+_HEIC_SUFFIXES = (".heic", ".heif")
+_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".bmp",
+    ".gif",
+    ".ppm",
+    ".pgm",
+    ".avif",
+)
+# Pillow knows more, but some of its readers start other programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
+_BATCH_BYTES = 4 << 20
+_PROCESSES_FROM = 4_000  # Images. Below this, starting processes costs more than threads lose.
+
+
+class Resize(NamedTuple):
+    """How an image becomes a square of `size` pixels.
+
+    Methods: `crop` takes the shorter side to 92/84 of the size and cuts out the centre; `squeeze`
+    does so with both sides; `whole` keeps all of the image; `dinov2` is that model's own way.
+    """
+
+    size: int
+    method: str = "crop"
+
+    def __call__(self, image: Image.Image) -> Image.Image:
+        size, (width, height) = self.size, image.size
+        if self.method == "dinov2":
+            side, resample = round(size * 256 / 224), Image.Resampling.BICUBIC
+        elif width == height == size:
+            return image
+        else:
+            side, resample = size if self.method == "whole" else round(size * 92 / 84), Image.Resampling.BILINEAR
+        if self.method in ("squeeze", "whole"):
+            width = height = side
+        else:
+            width, height = (side * length // min(width, height) for length in (width, height))
+        if width * height > MOST_PIXELS:
+            raise ValueError(f"at {image.width}×{image.height} pixels it is too thin to resize")
+        # transformers rounds the margin down, and torchvision to the nearest even number.
+        left, top = ((int if self.method == "dinov2" else round)((length - size) / 2) for length in (width, height))
+        return image.resize((width, height), resample).crop((left, top, left + size, top + size))
+
+
+class Decoded(NamedTuple):
+    pixels: np.ndarray  # uint8 [n, size, size, 3]
+    sizes: np.ndarray  # [n, 2]: width and height before resizing
+    hashes: np.ndarray  # uint64 [n], of the pixels
+    problems: dict[int, str]  # Why the image at that position is unreadable. Its pixels are zero.
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+
+
+def subfolders(folder: Path) -> list[Path]:
+    with os.scandir(folder) as entries:
+        return sorted(Path(entry.path) for entry in entries if entry.is_dir() and not is_clutter(entry.name))
+
+
+def find_images(folder: Path | str, _above: tuple[str, ...] = ()) -> list[str]:
+    """Every image below `folder`, in sorted order. A file without an extension counts if it starts as an image."""
+    real = os.path.realpath(folder)
+    if real in _above:  # A link that leads back up.
+        return []
+    found = []
+    with os.scandir(folder) as entries:
+        for entry in sorted(entries, key=lambda entry: entry.name):
+            if is_clutter(entry.name):
+                continue
+            if entry.is_dir():
+                found += find_images(entry.path, (*_above, real))
+            elif entry.name.lower().endswith(_SUFFIXES + _HEIC_SUFFIXES) or _starts_as_image(entry):
+                found.append(entry.path)
+    return found
+
+
+def _starts_as_image(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_file() and Image.open(entry.path, formats=_FORMATS).close() is None  # type: ignore[func-returns-value]
+    except Image.DecompressionBombError:
+        return True
+    except (OSError, ValueError):
+        return False
+
+
+def open_image(encoded: Encoded) -> Image.Image:
+    """The image as a viewer shows it: upright, 8-bit RGB, on white where it is transparent."""
+    if isinstance(encoded, np.ndarray):
+        image = Image.fromarray(encoded)
+    else:
+        image = _open_file(encoded if isinstance(encoded, bytes) else Path(encoded).read_bytes())
+        if image.width * image.height > MOST_PIXELS:
+            raise ValueError(f"its {image.width}×{image.height} pixels are over the limit of {MOST_PIXELS:,}")
+        ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255.
+        image = Image.fromarray(np.clip(np.rint(np.asarray(image) / 257), 0, 255).astype(np.uint8))
+    if image.mode == "F":
+        raise ValueError("its floating-point pixels have no set range, so save it with 8 or 16 bits")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _open_file(content: bytes) -> Image.Image:
+    if content[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftyphevc"):
+        if not importlib.util.find_spec("pillow_heif"):
+            raise missing_extra("HEIC", "heic")
+        import pillow_heif
+
+        return pillow_heif.HeifImageFile(io.BytesIO(content))
+    try:
+        return Image.open(io.BytesIO(content), formats=_FORMATS)
+    except UnidentifiedImageError:
+        raise ValueError("it is not an image" if content else "it is empty") from None
+
+
+def decode(items: Sequence[Encoded], resize: Resize) -> Decoded:
+    pixels = np.zeros((len(items), resize.size, resize.size, 3), np.uint8)
+    sizes, problems = np.ones((len(items), 2), np.int32), {}
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MOST_PIXELS is the limit here.
+    for position, item in enumerate(items):
+        try:
+            image = open_image(item)
+            pixels[position], sizes[position] = np.asarray(resize(image)), image.size
+        except Exception as error:  # Pillow's readers raise many kinds.
+            problems[position] = str(error) or type(error).__name__
+    hashes = np.frombuffer(b"".join(hashlib.sha256(image.data).digest()[:8] for image in pixels), np.uint64)
+    return Decoded(pixels, sizes, hashes, problems)
+
+
+def decode_in_batches(item_at: Callable[[int], Encoded], count: int, resize: Resize) -> Iterator[Decoded]:
+    """Decodes on every core, and yields the batches in order. Only a few are in memory at a time."""
+    import joblib
+
+    size = max(1, _BATCH_BYTES // (3 * resize.size**2))
+    in_processes = count >= _PROCESSES_FROM and not isinstance(item_at(0), np.ndarray)
+    backend = "loky" if in_processes else "threading"
+    with joblib.Parallel(n_jobs=-1, backend=backend, batch_size=1) as pool, progress("decoding", count) as bar:
+        window = size * 8 * joblib.cpu_count()
+        for first in range(0, count, window):
+            starts = range(first, min(first + window, count), size)
+            batches = ([item_at(index) for index in range(start, min(start + size, count))] for start in starts)
+            for decoded in pool(joblib.delayed(decode)(batch, resize) for batch in batches):
+                bar.update(len(decoded.pixels))
+                yield decoded
+
+
+def unreadable(name: str, problem: str) -> InputError:
+    return InputError(f"cannot read the image {name}: {problem}. Replace it or remove it")

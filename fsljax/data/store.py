@@ -1,0 +1,131 @@
+"""The store: every layout decoded once into memory-mapped pixels, sorted by class."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from fsljax.data import benchmarks
+from fsljax.data.images import Resize, decode_in_batches, unreadable
+from fsljax.data.source import Source
+from fsljax.errors import InputError, listed
+from fsljax.files import cached, digest, write_rows
+from fsljax.progress import log
+
+_LARGER_COPY = 1.5  # Times the image size.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Split:
+    name: str
+    classes: list[str]  # Sorted ids.
+    image_names: list[str]
+    pixels: np.ndarray  # uint8 [images, size, size, 3]
+    labels: np.ndarray  # [images], ascending
+    sizes: np.ndarray  # [images, 2]: width and height in the source
+    hashes: np.ndarray  # [images]
+
+    @functools.cached_property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.labels).astype(np.int32)
+
+    @functools.cached_property
+    def content(self) -> str:
+        """Identifies the pixels and labels, wherever and however they were stored."""
+        return digest(self.hashes, self.labels)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dataset:
+    """A source's splits, each decoded when it is first asked for."""
+
+    source: Source
+    resize: Resize
+    images_per_class: int = 0  # 0 keeps all.
+    _loaded: dict[tuple[str, Resize], Split] = dataclasses.field(default_factory=dict, repr=False)
+
+    def __getitem__(self, split: str) -> Split:
+        return self._load(split, self.resize)
+
+    @property
+    def splits(self) -> list[Split]:
+        return [self[split] for split in self.source.splits]
+
+    @property
+    def benchmark(self) -> str | None:
+        """The benchmark that has these classes in these splits."""
+        classes = {split.name: set(split.classes) for split in self.splits}
+        for benchmark in benchmarks.TITLES:
+            if all(ids == benchmarks.classes_of(benchmark)[split].keys() for split, ids in classes.items()):
+                return benchmark
+        return None
+
+    def for_cropping(self, split: str) -> Split:
+        """The whole of each image, and larger where the source is, for random crops to draw on."""
+        size, sizes = self.resize.size, self[split].sizes
+        if (sizes == size).all():
+            return self[split]
+        side = np.clip(np.median(sizes.max(1)), size, size * _LARGER_COPY)
+        return self._load(split, Resize(int(side), "whole"))
+
+    def check_disjoint(self) -> None:
+        seen: dict[str, str] = {}
+        for split in self.splits:
+            if shared := [class_id for class_id in split.classes if class_id in seen]:
+                raise InputError(
+                    f"the {seen[shared[0]]} and {split.name} splits share the classes {listed(shared)}, but few-shot "
+                    "splits must not: pass --config.data.split=0 to merge them and split by class"
+                )
+            seen |= dict.fromkeys(split.classes, split.name)
+
+    def repeated_images(self) -> list[tuple[str, str]]:
+        """Pairs of images in different splits that have the same pixels."""
+        splits, pairs = self.splits, []
+        for position, first in enumerate(splits):
+            for second in splits[position + 1 :]:
+                _, left, right = np.intersect1d(first.hashes, second.hashes, return_indices=True)
+                pairs += [(first.image_names[i], second.image_names[j]) for i, j in zip(left, right, strict=True)]
+        return pairs
+
+    def _load(self, split: str, resize: Resize) -> Split:
+        if split not in self.source.splits:
+            raise InputError(f"the data has no {split} split, only {listed(self.source.splits) or 'others'}: add one")
+        if (split, resize) not in self._loaded:
+            key = self.source.stamp, split, resize, self.images_per_class
+            build = functools.partial(self._build, split, resize)
+            self._loaded[split, resize] = cached("stores", key, build, functools.partial(_read, split))
+        return self._loaded[split, resize]
+
+    def _build(self, split: str, resize: Resize, folder: Path) -> None:
+        listing = self.source.read(split)
+        classes, labels = np.unique(listing.class_ids, return_inverse=True)
+        order = np.argsort(labels, kind="stable")
+        if self.images_per_class:
+            rank = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
+            order = order[rank < self.images_per_class]
+        names, sizes, hashes = [listing.names[index] for index in order], [], []
+
+        log.info(f"Decoding the {len(order):,} {split} images into the cache")
+
+        def pixels() -> Iterator[np.ndarray]:
+            for batch in decode_in_batches(lambda index: listing.items[order[index]], len(order), resize):
+                for position, problem in batch.problems.items():
+                    raise unreadable(names[sum(map(len, sizes)) + position], problem)
+                sizes.append(batch.sizes)
+                hashes.append(batch.hashes)
+                yield batch.pixels
+
+        write_rows(folder / "pixels.npy", len(order), pixels())
+        np.save(folder / "labels.npy", labels[order].astype(np.int32))
+        np.save(folder / "sizes.npy", np.concatenate(sizes))
+        np.save(folder / "hashes.npy", np.concatenate(hashes))
+        (folder / "names.json").write_text(json.dumps([classes.tolist(), names]))
+
+
+def _read(split: str, folder: Path) -> Split:
+    classes, image_names = json.loads((folder / "names.json").read_bytes())
+    labels, sizes, hashes = (np.load(folder / f"{name}.npy") for name in ("labels", "sizes", "hashes"))
+    return Split(split, classes, image_names, np.load(folder / "pixels.npy", mmap_mode="r"), labels, sizes, hashes)

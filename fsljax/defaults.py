@@ -1,0 +1,100 @@
+"""Every setting and its default, which is paper 1's recipe for 5-shot miniImageNet."""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+from ml_collections.config_dict import FieldReference, placeholder
+
+
+def _one_or_several(value: Any) -> FieldReference:
+    return FieldReference(value, (type(value), tuple))
+
+
+def _stage(**settings: Any) -> dict[str, Any]:
+    return {
+        "epochs": 200,
+        "steps_per_epoch": 100,
+        "optimizer": "sgd",  # With Nesterov momentum 0.9; or adam.
+        "learning_rate": 0.1,
+        "weight_decay": 5e-4,  # L2 on every parameter, as PyTorch's.
+        "schedule": "steps",  # Or cosine.
+        "milestones": (0.2, 0.4, 0.6, 0.8),  # Shares of the stage at which the rate is multiplied by `decay`.
+        "decay": 0.5,
+        **settings,
+    }
+
+
+def default_config() -> ConfigDict:
+    return ConfigDict(
+        {
+            "seed": 0,  # Of initial weights, training episodes, augmentation and dropout.
+            "data": {
+                "root": "",  # A folder, tfds:NAME, demo or demo:SEED.
+                "split": "auto",  # Or a benchmark's name, a seed, test (all classes) or a CSV of class,split.
+                "image_size": 84,
+                "resize": "crop",  # Or squeeze, whole, dinov2.
+                "augmentation": "resized_crop",  # Or padded_crop.
+                "images_per_class": 0,  # 0 takes all.
+                "feed": "auto",  # Or device, tfdata.
+            },
+            "semantics": {
+                "path": _one_or_several(""),  # .npy, .npz, .csv, GloVe's .zip or .txt, or glove.
+                "encoder": _one_or_several(""),  # A sentence encoder on the hub, or its folder.
+                "names": "",  # A CSV of class with name, description or both.
+            },
+            "attributes": {"path": ""},  # A CSV by class or by image, for ASL and AGAM.
+            "model": {
+                "backbone": "resnet12",  # Or conv4, resnet12-512, dinov2.
+                "widths": (),  # Other block widths than the backbone's own.
+                "pooling": "auto",  # The backbone's usual one; or max, mean, flatten.
+                "attention": "none",  # Or asl, agam.
+                "head": "combined",
+                "alpha": _one_or_several(0.85),  # Of several, validation chooses.
+                "temperature": 32.0,
+                "precision": "auto",  # bfloat16 on accelerators, float32 on a CPU; or either.
+                "init": "",  # A run's folder, a .safetensors file of ours, or a PyTorch checkpoint.
+                "init_parts": "all",  # Or backbone.
+                "init_channels": "auto",  # The colour order that a PyTorch checkpoint expects: rgb or bgr.
+            },
+            "asl": {
+                "loss_weight": 1.0,
+                "kernels": (3, 5, 7, 9),
+                "predictor": True,
+                "channel": True,
+                "spatial": True,
+                "attributes": True,
+                "every_block": False,
+            },
+            "feat": {"balance": 0.1, "balance_temperature": 32.0},
+            "episode": {
+                "way": 5,
+                "shot": 5,
+                "query": 15,
+                "train_way": 0,  # 0 trains at `way`.
+                "per_step": 1,  # Over all devices together.
+            },
+            "noise": {"kind": "none", "rate": 0.4},  # Kinds: paper, symmetric, paired, outlier.
+            "pretrain": _stage(
+                epochs=placeholder(int),  # If unset: 0 with model.init, and default_epochs without.
+                default_epochs=500,
+                steps_per_epoch=0,  # 0 is one pass over the images.
+                batch_size=128,
+                milestones=(0.7, 0.8, 0.88, 0.92, 0.96),
+                decay=0.1,
+                augment=True,
+                label_smoothing=0.0,
+                validation_episodes=200,  # 1-shot, over all validation classes at once.
+            ),
+            "head": _stage(),
+            "joint": _stage(learning_rate=0.02, backbone_learning_rate=0.002, augment=False),
+            "validation": {"episodes": 600},
+            "eval": {
+                "episodes": 10_000,
+                "seed": 0,  # Of the test episodes, so that runs with other seeds share them.
+                "baseline": "",  # A second head to train by the same recipe, and print beside the first.
+                "grad_cam": False,
+                "allow_seen_classes": False,  # Let `evaluate` test on classes that the run was trained on.
+            },
+            "checkpoint_seconds": 60.0,
+        }
+    ).lock()

@@ -1,0 +1,95 @@
+"""The devices as one mesh. Results do not depend on how many there are."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array
+
+from fsljax.errors import InputError
+from fsljax.files import cache_folder
+
+
+@functools.cache
+def _sharding(*axes: str) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(jax.devices()), ("batch",)), PartitionSpec(*axes))
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def describe() -> str:
+    return f"{jax.device_count()} × {jax.devices()[0].device_kind}"
+
+
+def memory_bytes() -> int:
+    """The memory of one device."""
+    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
+        return limit
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // jax.local_device_count()
+
+
+def keep_compiled_programs() -> None:
+    """Turns on JAX's persistent compilation cache, unless the user has placed one."""
+    if not jax.config.jax_compilation_cache_dir:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def replicate(tree: Any) -> Any:
+    """Puts the same values on every device. Every host passes all of them."""
+
+    def place(leaf: Any) -> Array:
+        if isinstance(leaf, jax.Array) and leaf.sharding == _sharding():
+            return leaf
+        whole = np.asarray(leaf)
+        return jax.make_array_from_callback(whole.shape, _sharding(), lambda _: whole)
+
+    return jax.tree.map(place, tree)
+
+
+def scatter(share: np.ndarray) -> Array:
+    """Joins the hosts' shares along the first axis, spread over the devices."""
+    return jax.make_array_from_process_local_data(_sharding("batch"), share)
+
+
+def spread(tree: Any) -> Any:
+    """Inside `jit`: divides the first axis over the devices, evenly or not."""
+    return jax.lax.with_sharding_constraint(tree, _sharding("batch")) if jax.device_count() > 1 else tree
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit` whose results every host can read whole."""
+
+    @functools.wraps(function)
+    def gathered(*arguments: Any) -> Any:
+        return jax.lax.with_sharding_constraint(function(*arguments), _sharding())
+
+    return jax.jit(gathered, **options)
+
+
+def is_writer() -> bool:
+    """One host writes a run's files."""
+    return jax.process_index() == 0
+
+
+def on_any_host(flag: bool) -> bool:
+    """Whether the flag is set on some host. All hosts wait for one another here."""
+    return flag if jax.process_count() == 1 else bool(multihost_utils.process_allgather(np.array(flag)).any())
+
+
+def join_hosts() -> None:
+    """TPU pods and Slurm describe the hosts themselves. Elsewhere three variables must."""
+    count, index = (os.environ.get(name) for name in ("JAX_NUM_PROCESSES", "JAX_PROCESS_ID"))
+    try:
+        jax.distributed.initialize(num_processes=count and int(count), process_id=index and int(index))  # type: ignore[arg-type]
+    except ValueError as error:
+        raise InputError(
+            f"cannot join the other hosts ({error}): set JAX_COORDINATOR_ADDRESS, JAX_NUM_PROCESSES and JAX_PROCESS_ID"
+        ) from error

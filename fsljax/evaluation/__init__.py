@@ -1,0 +1,1 @@
+"""Embedding, scoring batches of episodes, and intervals."""

@@ -1,0 +1,109 @@
+"""Scoring many episodes a dispatch, on items that are already embedded."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from fsljax import devices
+from fsljax.data.episodes import Episodes, EpisodeShape, sample_episodes
+from fsljax.data.feeds import Chunk, Feed, make_feed
+from fsljax.data.store import Split
+from fsljax.evaluation.embedding import embed_split
+from fsljax.models.few_shot import FewShotModel, Variables
+from fsljax.progress import progress
+from fsljax.semantics.knowledge import Knowledge, make_task, query_labels
+from fsljax.weights import without_backbone
+
+TRAIN_STREAM, VALIDATION_STREAM, TEST_STREAM = range(3)
+
+_BYTES_PER_BATCH = {"cpu": 2 << 20, "accelerator": 128 << 20}  # On a CPU, what stays in the cache.
+_BYTES_PER_DISPATCH = 128 << 20
+_IMAGE_EXPANSION = 100  # Activations over pixel bytes, where the backbone runs for each episode.
+
+
+class Outcome(NamedTuple):
+    accuracies: Float[np.ndarray, " episodes"]
+    attention: Float[np.ndarray, "episodes way shot"] | None
+
+
+@functools.partial(devices.jit, static_argnums=(0, 1))
+def _score_chunk(
+    model: FewShotModel,
+    shape: EpisodeShape,
+    variables: Variables,
+    knowledge: Knowledge,
+    chunk: Chunk,
+    episodes: Episodes,
+) -> Outcome:
+    def score(positions: Array, episode: Episodes) -> Outcome:
+        task = make_task(shape, episode, knowledge, lambda part: chunk.take(positions[part]), train=False)
+        scores = model.apply(variables, task, method="classify")
+        return Outcome((scores.logits.argmax(-1) == query_labels(shape)).mean(), scores.attention)  # type: ignore[union-attr]
+
+    return jax.lax.map(lambda batch: jax.vmap(score)(*devices.spread(batch)), (chunk.positions, episodes))
+
+
+def score_episodes(
+    model: FewShotModel,
+    variables: Variables,
+    shape: EpisodeShape,
+    episodes: Episodes,
+    knowledge: Knowledge,
+    feed: Feed,
+    rows: np.ndarray | None = None,
+) -> Outcome:
+    """`rows` are the episodes' places in the feed's table, where that is not the whole split."""
+    count, items = episodes.rows.shape
+    episode_bytes = items * feed.item_bytes * (_IMAGE_EXPANSION if model.attends_inside_backbone else 1)
+    budget = _BYTES_PER_BATCH["cpu" if devices.on_cpu() else "accelerator"]
+    batch = _even_share(count, budget // episode_bytes * jax.device_count())
+    steps = _even_share(-(-count // batch), _BYTES_PER_DISPATCH // (batch * episode_bytes))
+
+    def grouped(array: np.ndarray) -> np.ndarray:
+        return np.resize(array, (-(-count // (steps * batch)), steps, batch, array.shape[-1]))
+
+    variables = variables if model.attends_inside_backbone else without_backbone(variables)
+    variables, knowledge = devices.replicate((variables, knowledge))
+    classes, split_rows = map(grouped, episodes)
+    chunks, outcomes = feed.chunks(split_rows if rows is None else grouped(rows)), []
+    for index, chunk in enumerate(progress("episodes", len(classes), chunks, unit_scale=steps * batch)):
+        outcomes.append(
+            _score_chunk(model, shape, variables, knowledge, chunk, Episodes(classes[index], split_rows[index]))
+        )
+        jax.block_until_ready(outcomes[-3:-2])  # Run ahead by two chunks, and no more.
+    return jax.tree.map(lambda *parts: np.concatenate(parts).reshape(-1, *parts[0].shape[2:])[:count], *outcomes)
+
+
+def _even_share(total: int, most: int) -> int:
+    """A group size up to `most` that leaves the last group nearly full."""
+    groups = -(-total // max(most, 1))
+    return -(-total // groups)
+
+
+class Trial:
+    """Fixed episodes of one split, to score any number of weights on."""
+
+    def __init__(
+        self, split: Split, knowledge: Knowledge, shape: EpisodeShape, count: int, seed: int, feed: str = "auto"
+    ) -> None:
+        self.split, self.shape, self.knowledge, self._feed_kind = split, shape, devices.replicate(knowledge), feed
+        stream = TEST_STREAM if split.name == "test" else VALIDATION_STREAM
+        self.episodes = sample_episodes(shape, split.counts, seed, stream, range(count))
+        used = np.bincount(self.episodes.rows.ravel(), minlength=len(split.labels)) > 0
+        # A few episodes need only their own images. Many share the cache entry of the whole split.
+        self._wanted = np.flatnonzero(used) if used.mean() < 0.5 else None
+        self._rows = (
+            None if self._wanted is None else np.searchsorted(self._wanted, self.episodes.rows).astype(np.int32)
+        )
+
+    def embed(self, model: FewShotModel, variables: Variables, *, keep: bool) -> Feed:
+        return make_feed(embed_split(model, variables, self.split, self._wanted, keep=keep), self._feed_kind)
+
+    def score(self, model: FewShotModel, variables: Variables, embedded: Feed) -> Outcome:
+        return score_episodes(model, variables, self.shape, self.episodes, self.knowledge, embedded, self._rows)
+
+    def run(self, model: FewShotModel, variables: Variables, *, keep: bool) -> Outcome:
+        return self.score(model, variables, self.embed(model, variables, keep=keep))

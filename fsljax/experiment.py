@@ -1,0 +1,201 @@
+"""The stages in order: what `fsljax train` and notebooks call."""
+
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from fsljax import devices, runs, weights
+from fsljax.catalog import as_tuple
+from fsljax.config import flatten, to_record, with_overrides
+from fsljax.data.feeds import streams
+from fsljax.errors import InputError, listed
+from fsljax.evaluation.intervals import estimate
+from fsljax.files import digest, read_record, write_record
+from fsljax.formats.authors import Flat
+from fsljax.models.few_shot import Variables
+from fsljax.problem import Problem
+from fsljax.progress import log
+from fsljax.results import Results, run_test
+from fsljax.settings import idle_settings, report_idle, stages_to_run, training_settings
+from fsljax.training import stages
+from fsljax.training.loop import Trained, train
+from fsljax.weights import ALPHA, WEIGHTS_FILE
+
+_STAGE_FILE = "stage.json"
+_PRETRAINING_KEYS = ("seed", "data.", "pretrain.", "episode.query", "model.backbone", "model.widths", "model.pooling", "model.precision")  # fmt: skip
+_TEST_KEYS = ("data.", "semantics.", "attributes.", "episode.way", "episode.shot", "episode.query", "noise.", "eval.", "model.precision")  # fmt: skip
+
+
+def run_experiment(config: ConfigDict, workdir: str | Path, overridden: Iterable[str] = ()) -> Results:
+    """Trains, or resumes, and tests. Returns what `results.json` holds.
+
+    Of the keys in `overridden`, those that have no effect are reported first.
+    """
+    experiment, workdir = Experiment(config), Path(workdir).expanduser()
+    report_idle(overridden, idle_settings(experiment.config, experiment.problem.model))
+    baseline = None
+    if config.eval.baseline:
+        other = {"model.head": config.eval.baseline, "eval.baseline": "", "model.init_parts": "backbone"}
+        baseline = Experiment(with_overrides(config, other))
+    results = experiment.run(workdir)
+    if baseline:
+        log.info(f"The same recipe with the {config.eval.baseline} head:")
+        compared = baseline.run(workdir / f"baseline-{config.eval.baseline}", workdir / "pretrain")
+        results["baseline"] = {"head": config.eval.baseline, **compared["test"]}
+        if devices.is_writer():
+            write_record(workdir / runs.RESULTS_FILE, results)
+    return results
+
+
+class Experiment:
+    """A run whose inputs have all been checked."""
+
+    def __init__(self, config: ConfigDict) -> None:
+        self.problem = problem = Problem(config)
+        self.config = problem.config
+        self.stages = stages_to_run(self.config, problem.model)
+        self._check_data()
+        shapes = problem.variable_shapes()
+        self._initial = self._read_initial(shapes)
+        self._alphas = as_tuple(self.config.model.alpha) if ALPHA in weights.flat(shapes) else ()
+        if len(self._alphas) > 1 and "head" not in self.stages:
+            raise InputError("choosing among several model.alpha needs the head stage: give one α, or set head.epochs")
+        if "head" in self.stages and problem.model.attends_inside_backbone:
+            raise InputError("asl.every_block leaves no fixed features for the head stage: set head.epochs=0")
+
+        splits = problem.dataset.splits
+        trains_on = [stages.training_images(problem, stage).content for stage in self.stages if stage != "head"]
+        self.identity = training_settings(self.config, problem.model) | {
+            "the images": digest([split.content for split in splits], trains_on),
+            "the semantics": digest(problem.knowledge),
+            "the initial weights": digest(self._initial),
+        }
+
+    def _check_data(self) -> None:
+        problem = self.problem
+        problem.dataset.check_disjoint()
+        problem.check_episodes("test", problem.test_shape)
+        problem.check_episodes("val", problem.test_shape)
+        if {"head", "joint"} & set(self.stages):
+            problem.check_episodes("train", problem.train_shape)
+        for stage in set(self.stages) - {"head"}:
+            streams(self.config.data.feed, stages.training_images(problem, stage).pixels.nbytes)
+        streams(self.config.data.feed, 0)
+
+    def _read_initial(self, shapes: Variables) -> Flat:
+        settings, problem = self.config.model, self.problem
+        if not settings.init:
+            return {}
+        path = Path(settings.init).expanduser()
+        initial = weights.read_initial(path, problem.model.backbone, settings.init_channels, problem.dataset.benchmark)
+        initial.pop(ALPHA, None)  # The config decides it.
+        if settings.init_parts == "backbone":
+            initial = {name: values for name, values in initial.items() if weights.part_of(name) == "backbone"}
+        weights.check_fit(initial, shapes, path)
+        return initial
+
+    @property
+    def pretraining_identity(self) -> str:
+        """Equal for experiments that can share one pretraining."""
+        settings = {key: value for key, value in self.identity.items() if key.startswith(_PRETRAINING_KEYS)}
+        images = stages.training_images(self.problem, "pretrain").content, self.problem.dataset["val"].content
+        backbone = {name: values for name, values in self._initial.items() if weights.part_of(name) == "backbone"}
+        return digest(settings, images, backbone)
+
+    def run(self, workdir: Path, pretraining_folder: Path | None = None) -> Results:
+        problem, dataset = self.problem, self.problem.dataset
+        with runs.locked(workdir):
+            seen = dataset["train"].classes if self.stages else []
+            runs.claim(workdir, {"identity": self.identity, "config": to_record(self.config), "train_classes": seen})
+            repeated = dataset.repeated_images()
+            self._announce(workdir, repeated)
+            folders = {name: workdir / name for name in self.stages}
+            if pretraining_folder and "pretrain" in folders:
+                folders["pretrain"] = pretraining_folder
+
+            variables, summaries = self._train(folders)
+            if devices.is_writer() and not (workdir / WEIGHTS_FILE).exists():
+                weights.save_weights(workdir / WEIGHTS_FILE, variables)
+            validation = stages.validation_trial(problem).run(problem.model, variables, keep=True)
+            results = run_test(
+                problem,
+                variables,
+                workdir,
+                val=estimate(validation.accuracies)._asdict(),
+                seconds={name: summary.pop("seconds") for name, summary in summaries.items()},
+                stages=summaries,
+                images_in_two_splits=repeated,
+            )
+            if devices.is_writer():
+                write_record(workdir / runs.RESULTS_FILE, results)
+        return results
+
+    def _announce(self, workdir: Path, repeated: list[tuple[str, str]]) -> None:
+        dataset = self.problem.dataset
+        sizes = ", ".join(f"{len(split.classes)} {split.name}" for split in dataset.splits)
+        log.info(f"Data: {dataset.source.layout} ({sizes} classes). Device: {devices.describe()}. Workdir: {workdir}")
+        if repeated:
+            log.warning(f"Warning: {len(repeated)} images are in two splits. {runs.RESULTS_FILE} will list them.")
+
+    def _train(self, folders: Mapping[str, Path]) -> tuple[Variables, dict[str, dict[str, Any]]]:
+        variables = weights.merged(self.problem.fresh_variables(), weights.nested(self._initial))
+        summaries: dict[str, dict[str, Any]] = {}
+        for name, folder in folders.items():
+            if devices.on_any_host((folder / _STAGE_FILE).exists()):
+                trained = Trained(weights.read_weights(folder / WEIGHTS_FILE)[0], read_record(folder / _STAGE_FILE))
+            else:
+                trained = self._train_stage(name, variables, folder)
+                if devices.is_writer():
+                    weights.save_weights(folder / WEIGHTS_FILE, trained.variables)
+                    write_record(folder / _STAGE_FILE, trained.summary)
+                    shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+                devices.on_any_host(False)  # The files are there before another host can need them.
+            summaries[name] = trained.summary
+            # The head and joint stages validate on the same episodes, so the better of the two stands.
+            if (
+                name == "joint"
+                and "head" in summaries
+                and summaries["head"]["val_accuracy"] > trained.summary["val_accuracy"]
+            ):
+                log.info("The joint stage did not validate better than the head stage, whose weights are kept.")
+            else:
+                variables = weights.merged(variables, trained.variables)
+        return variables, summaries
+
+    def _train_stage(self, name: str, variables: Variables, folder: Path) -> Trained:
+        seconds = self.config.checkpoint_seconds
+        if name == "pretrain":
+            stage, start = stages.pretraining_stage(self.problem, variables)
+            best, summary = train(stage, [start], folder, seconds)
+            return Trained(weights.backbone_of(best), summary)
+        if name == "joint":
+            return train(stages.joint_stage(self.problem, variables), [variables], folder, seconds)
+        head = weights.without_backbone(variables)
+        candidates = [weights.merged(head, weights.nested({ALPHA: np.float32(alpha)})) for alpha in self._alphas]
+        best, summary = train(stages.head_stage(self.problem, variables), candidates or [head], folder, seconds)
+        return Trained(weights.merged(variables, best), summary)
+
+
+def evaluate_run(workdir: str | Path, overrides: Mapping[str, Any] | None = None) -> Results:
+    """Tests a finished run again: at another way or shot, under noise, or on other data."""
+    workdir, overrides = Path(workdir).expanduser(), overrides or {}
+    run = runs.load_run(workdir)
+    config = with_overrides(run.config, overrides)
+    before, after = flatten(run.config), flatten(config)
+    if fixed := [key for key in overrides if not key.startswith(_TEST_KEYS) and after[key] != before[key]]:
+        raise InputError(f"{listed(fixed)} was fixed by training: evaluate can change only {listed(_TEST_KEYS, 99)}")
+    problem = Problem(config)
+    report_idle(overrides, idle_settings(problem.config, problem.model))
+    problem.check_episodes("test", problem.test_shape)
+    seen = sorted(set(run.record["train_classes"]) & set(problem.dataset["test"].classes))
+    if seen and not config.eval.allow_seen_classes:
+        raise InputError(
+            f"the run was trained on the test classes {listed(seen)}: leave them out with data.split, "
+            "or pass --config.eval.allow_seen_classes=True"
+        )
+    weights.check_fit(weights.flat(run.variables), problem.variable_shapes(), workdir, whole=True)
+    return run_test(problem, run.variables, workdir)

@@ -1,0 +1,125 @@
+"""CSV and TSV tables as people save them, and tables that spreadsheets open safely."""
+
+import csv
+import dataclasses
+import io
+import math
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fsljax.errors import InputError, listed, reading
+from fsljax.files import write_atomically
+
+_MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    path: Path
+    header: list[str]
+    rows: list[Row]
+    delimiter: str
+
+    def find(self, *names: str) -> int | None:
+        """The column with the first of these names that the table has, in any letter case."""
+        folded = [name.casefold() for name in self.header]
+        found = next((name for name in names if name in folded), None)
+        if found and folded.count(found) > 1:
+            raise InputError(f"{self.path} has two columns called '{found}': remove one")
+        return folded.index(found) if found else None
+
+    def column(self, *names: str) -> list[str]:
+        """The cells of a column that must be there and be filled in."""
+        index = self.find(*names)
+        if index is None:
+            raise InputError(f"{self.path} needs a column '{names[0]}', and has {listed(self.header)}")
+        for row in self.rows:
+            if not row.cells[index]:
+                raise self.error(row, f"the column '{self.header[index]}' is empty")
+        return [row.cells[index] for row in self.rows]
+
+    def keys(self, *names: str) -> list[str]:
+        """A column whose cells must all differ."""
+        keys, lines = self.column(*names), {}
+        for key, row in zip(keys, self.rows, strict=True):
+            if key in lines:
+                raise self.error(row, f"'{key}' is already on line {lines[key]}")
+            lines[key] = row.line
+        return keys
+
+    def numbers(self, columns: Sequence[int]) -> np.ndarray:
+        """These columns as float32, written with decimal points or with decimal commas."""
+        cells = [(row, column) for row in self.rows for column in columns]
+        commas = [(row, row.cells[column]) for row, column in cells if "," in row.cells[column]]
+        if commas:
+            row, example = commas[0]
+            if any("." in row.cells[column] for row, column in cells):
+                raise self.error(row, f"'{example}' has a comma, but the table has decimal points: use one kind")
+            if self.delimiter != ";" and all(_MAY_BE_THOUSANDS.fullmatch(text) for _, text in commas):
+                raise self.error(row, f"the comma in '{example}' may mark decimals or thousands: use a point or none")
+        values = [self._number(row, column) for row, column in cells]
+        return np.array(values, np.float32).reshape(len(self.rows), len(columns))
+
+    def _number(self, row: Row, column: int) -> float:
+        try:
+            value = float(row.cells[column].replace(",", ".").replace("−", "-"))
+        except ValueError:
+            value = math.nan
+        if not abs(value) < 3e38:
+            raise self.error(row, f"'{row.cells[column]}' in the column '{self.header[column]}' is not a number")
+        return value
+
+    def error(self, row: Row, problem: str) -> InputError:
+        return InputError(f"{self.path}, line {row.line}: {problem}")
+
+
+def read_table(path: Path, key_names: Sequence[str]) -> Table:
+    """Reads a UTF-8 table. Its header is the first row with a column in `key_names` and one more."""
+    with reading(path, "a CSV table in UTF-8"):
+        text = path.read_text(encoding="utf-8-sig")
+        for delimiter in ",;\t":
+            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+            rows = (Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+            header = next((row.cells for row in rows if _is_header(row.cells, key_names)), None)
+            if header:
+                return _with_named_columns(Table(path, header, [row for row in rows if any(row.cells)], delimiter))
+    raise InputError(f"{path} needs a header row with a column '{key_names[0]}' and at least one more")
+
+
+def _is_header(cells: list[str], key_names: Sequence[str]) -> bool:
+    return sum(map(bool, cells)) > 1 and any(cell.casefold() in key_names for cell in cells)
+
+
+def _with_named_columns(table: Table) -> Table:
+    """Drops the columns without a name: a spreadsheet's empty margins, or the index that pandas adds."""
+    if not table.rows:
+        raise InputError(f"{table.path} has no rows under its header")
+    named = [index for index, name in enumerate(table.header) if name]
+    unnamed = [index for index, name in enumerate(table.header) if not name and index > named[0]]
+    rows = []
+    for row in table.rows:
+        if any(row.cells[index] for index in unnamed if index < len(row.cells)) or any(row.cells[len(table.header) :]):
+            raise table.error(row, f"there are more values than the {len(named)} columns that the header names")
+        cells = row.cells + [""] * (len(table.header) - len(row.cells))
+        rows.append(Row(row.line, [cells[index] for index in named]))
+    return dataclasses.replace(table, header=[table.header[index] for index in named], rows=rows)
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    text = io.StringIO()
+    csv.writer(text).writerows([_as_inert(cell) for cell in row] for row in [header, *rows])
+    write_atomically(path, text.getvalue().encode(errors="backslashreplace"))
+
+
+def _as_inert(cell: object) -> object:
+    """Marks text that a spreadsheet would run as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

@@ -1,0 +1,145 @@
+"""The 3×3 convolution of a CPU, as matrix products over a few images at a time.
+
+XLA's own runs its weight gradient at a fraction of the matmul rate. This one uses Winograd's
+minimal filtering (Lavin and Gray, CVPR 2016), which also needs 3 to 5 times fewer multiplications.
+Inputs with few channels do not repay the transforms, and go through plain patches.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+Maps = Float[Array, "n height width channels"]
+Kernel = Float[Array, "3 3 inputs outputs"]
+
+_POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # These keep float32 errors near 1e-5.
+_THIN_CHANNELS = 16
+_TILES_PER_CHUNK = 500  # Tall enough for a fast product, small enough for the cache.
+_PIXELS_PER_CHUNK = 15_000
+
+
+def convolve(maps: Maps, kernel: Kernel, finish: Callable[[Maps], Any]) -> Any:
+    """Returns `finish` of the convolution, padded by one. `finish` must treat each image alone."""
+    if maps.shape[-1] >= _THIN_CHANNELS:
+        return finish(_winograd(maps, kernel))
+
+    # Here the output is the costly part: finish it in the cache, and make it again for the gradient.
+    @jax.checkpoint
+    def finish_chunk(chunk: Maps) -> Any:
+        return finish(_patches(chunk) @ kernel.reshape(-1, kernel.shape[-1]))
+
+    chunks = _in_chunks(maps, _PIXELS_PER_CHUNK // (maps.shape[1] * maps.shape[2]))
+    return jax.tree.map(lambda part: _joined(part, len(maps)), lax.map(finish_chunk, chunks))
+
+
+def _in_chunks(maps: Maps, most: int) -> Float[Array, "chunks size height width channels"]:
+    """Groups images by up to `most`, choosing the size that needs the least padding."""
+    most = min(max(most, 1), len(maps))
+    size = min(range(most, most // 2, -1), key=lambda size: -len(maps) % size)
+    padded = jnp.pad(maps, ((0, -len(maps) % size), (0, 0), (0, 0), (0, 0)))
+    return padded.reshape(-1, size, *maps.shape[1:])
+
+
+def _joined(chunks: Array, count: int) -> Array:
+    return chunks.reshape(-1, *chunks.shape[2:])[:count]
+
+
+def _patches(maps: Maps) -> Float[Array, "n height width 9*channels"]:
+    height, width = maps.shape[1:3]
+    padded = jnp.pad(maps, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    return jnp.concatenate([padded[:, i : i + height, j : j + width] for i, j in np.ndindex(3, 3)], -1)
+
+
+@functools.cache
+def _transforms(tile: int) -> tuple[np.ndarray, ...]:
+    """Toom-Cook matrices for inputs, kernels and outputs, each acting on a flattened square."""
+    points = np.array(_POINTS[: tile + 1], float)
+
+    def evaluation(terms: int) -> np.ndarray:  # A polynomial's values at the points and at infinity.
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+    matrices = np.linalg.inv(evaluation(tile + 2)).T, evaluation(3), evaluation(tile).T
+    return tuple(np.kron(matrix, matrix).astype(np.float32) for matrix in matrices)
+
+
+def _tile_counts(maps: Maps, tile: int) -> tuple[int, int]:
+    return -(-maps.shape[1] // tile), -(-maps.shape[2] // tile)
+
+
+def _plan(maps: Maps, outputs: int) -> tuple[int, int]:
+    """The tile size with the fewest multiplications, and the images a chunk."""
+    inputs = maps.shape[-1]
+
+    def multiplications(tile: int) -> int:
+        rows, columns = _tile_counts(maps, tile)
+        area = (tile + 2) ** 2
+        return rows * columns * area * (inputs * outputs + area * inputs + tile**2 * outputs)
+
+    tile = min(range(2, len(_POINTS)), key=multiplications)
+    rows, columns = _tile_counts(maps, tile)
+    return tile, _TILES_PER_CHUNK // (rows * columns)
+
+
+def _transformed_tiles(maps: Maps, matrix: np.ndarray, tile: int, border: int) -> Float[Array, "area tiles c"]:
+    """Cuts squares of `tile` plus a `border` on each side, and multiplies each by `matrix`."""
+    count, height, width, channels = maps.shape
+    rows, columns = _tile_counts(maps, tile)
+    below, right = rows * tile - height + border, columns * tile - width + border
+    # Without the barriers XLA fuses padding and slicing into one loop of index arithmetic.
+    padded = lax.optimization_barrier(jnp.pad(maps, ((0, 0), (border, below), (border, right), (0, 0))))
+    reach = (rows - 1) * tile + 1, (columns - 1) * tile + 1
+    pixels = [
+        lax.slice(padded, (0, i, j, 0), (count, i + reach[0], j + reach[1], channels), (1, tile, tile, 1))
+        for i, j in np.ndindex(tile + 2 * border, tile + 2 * border)
+    ]
+    stacked = lax.optimization_barrier(jnp.stack(pixels))
+    return (matrix @ stacked.reshape(len(pixels), -1)).reshape(len(matrix), -1, channels)
+
+
+@jax.custom_vjp
+@jax.jit
+def _winograd(maps: Maps, kernel: Kernel) -> Maps:
+    _, height, width, _ = maps.shape
+    inputs, outputs = kernel.shape[2:]
+    tile, chunk_size = _plan(maps, outputs)
+    to_inputs, to_kernels, to_outputs = _transforms(tile)
+    rows, columns = _tile_counts(maps, tile)
+    weights = (to_kernels @ kernel.reshape(9, -1)).reshape(-1, inputs, outputs)
+
+    def convolve_chunk(chunk: Maps) -> Maps:
+        products = _transformed_tiles(chunk, to_inputs, tile, border=1) @ weights
+        tiles = (to_outputs @ products.reshape(len(weights), -1)).reshape(tile, tile, -1, rows, columns, outputs)
+        image = lax.optimization_barrier(tiles.transpose(2, 3, 0, 4, 1, 5))
+        return image.reshape(-1, rows * tile, columns * tile, outputs)[:, :height, :width]
+
+    return _joined(lax.map(convolve_chunk, _in_chunks(maps, chunk_size)), len(maps))
+
+
+@jax.jit
+def _kernel_gradient(maps: Maps, cotangent: Maps) -> Kernel:
+    inputs, outputs = maps.shape[-1], cotangent.shape[-1]
+    tile, chunk_size = _plan(maps, outputs)
+    to_inputs, to_kernels, to_outputs = _transforms(tile)
+
+    def add_chunk(total: Array, chunk: tuple[Maps, Maps]) -> tuple[Array, None]:
+        left = _transformed_tiles(chunk[0], to_inputs, tile, border=1)
+        right = _transformed_tiles(chunk[1], to_outputs.T, tile, border=0)
+        return total + jnp.einsum("ati,ato->aio", left, right), None
+
+    chunks = _in_chunks(maps, chunk_size), _in_chunks(cotangent, chunk_size)
+    total, _ = lax.scan(add_chunk, jnp.zeros((len(to_inputs), inputs, outputs), maps.dtype), chunks)
+    return (to_kernels.T @ total.reshape(len(total), -1)).reshape(3, 3, inputs, outputs)
+
+
+def _gradients(saved: tuple[Maps, Kernel], cotangent: Maps) -> tuple[Maps, Kernel]:
+    maps, kernel = saved
+    return _winograd(cotangent, kernel[::-1, ::-1].swapaxes(2, 3)), _kernel_gradient(maps, cotangent)
+
+
+_winograd.defvjp(lambda maps, kernel: (_winograd(maps, kernel), (maps, kernel)), _gradients)

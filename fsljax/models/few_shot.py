@@ -1,0 +1,100 @@
+"""A whole model: backbone, optional attention, pooling and head."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from fsljax.models.attention import Attended
+from fsljax.models.backbones import Backbone, Images
+from fsljax.models.heads.base import Head
+from fsljax.models.layers import Maps, dense
+from fsljax.models.task import Scores, Task
+
+Variables = dict[str, Any]  # Flax collections: params, batch_stats and constants.
+
+POOLINGS: dict[str, Callable[[Maps], Array]] = {
+    "none": lambda maps: maps,
+    "max": lambda maps: maps.max((1, 2)),
+    "mean": lambda maps: maps.mean((1, 2)),
+    "flatten": lambda maps: maps.reshape(len(maps), -1),
+}
+
+
+class FewShotModel(nn.Module):
+    """`embed` is all that needs no episode, and so can be cached; `classify` is the rest.
+
+    Attributes:
+        attention: none, one module that follows the last block, or one for each block.
+    """
+
+    backbone: Backbone
+    head: Head
+    pooling: str = "mean"
+    attention: tuple[nn.Module, ...] = ()
+
+    @property
+    def attends_inside_backbone(self) -> bool:
+        return len(self.attention) > 1
+
+    @nn.nowrap
+    def embedder(self) -> "FewShotModel":
+        """The simplest model with the same `embed`, so that heads share compiled code and caches."""
+        keeps_maps = self.attention or self.head.takes_maps
+        return FewShotModel(self.backbone, Head(), "none" if keeps_maps else self.pooling)
+
+    def __call__(self, task: Task, *, train: bool, step: Array | int = 0) -> Scores:
+        embed = functools.partial(self.embed, train=train, step=step)
+        # ASL and AGAM normalise support and queries as two batches; paper 1 and FEAT as one.
+        embedded = task.map_apart(embed) if self.attention else task.map_together(embed)
+        return self.classify(embedded, train=train, step=step)
+
+    def embed(self, images: Images, *, train: bool = False, step: Array | int = 0) -> Array:
+        if self.attends_inside_backbone:
+            return images
+        maps = self.backbone(images, train=train, step=step)
+        return maps if self.attention else self._pool(maps)
+
+    def classify(self, task: Task, *, train: bool = False, step: Array | int = 0) -> Scores:
+        if not self.attention:
+            return self.head(task, train=train)
+        attended = self.attend(task, train=train, step=step)
+        scores = self.compare(attended.task, train=train)
+        return scores._replace(extra_loss=scores.extra_loss + attended.loss, query_attributes=attended.query_attributes)
+
+    def attend(self, task: Task, *, train: bool = False, step: Array | int = 0) -> Attended:
+        if not self.attends_inside_backbone:
+            return self.attention[0](task, train=train)
+
+        def through(block: nn.Module, maps: Maps) -> Maps:
+            return block(maps.astype(self.backbone.dtype), train=train, step=step).astype(jnp.float32)
+
+        task, losses = task.map_apart(self.backbone.pixels), []
+        for block, attention in zip(self.backbone.block, self.attention, strict=True):
+            task, loss, predicted = attention(task.map_apart(functools.partial(through, block)), train=train)
+            losses.append(loss)
+        return Attended(task, sum(losses) / len(losses), predicted)
+
+    def compare(self, task: Task, *, train: bool = False) -> Scores:
+        """From the last feature maps to logits."""
+        return self.head(task.map_apart(self._pool), train=train)
+
+    @nn.nowrap
+    def _pool(self, maps: Maps) -> Array:
+        return maps if self.head.takes_maps else POOLINGS[self.pooling](maps)
+
+
+class PretrainingModel(nn.Module):
+    """The backbone under a linear classifier of the training classes."""
+
+    backbone: Backbone
+    pooling: str
+    classes: int
+
+    @nn.compact
+    def __call__(self, images: Images, *, train: bool, step: Array | int = 0) -> Float[Array, "n classes"]:
+        features = POOLINGS[self.pooling](self.backbone(images, train=train, step=step))
+        return dense(features, self.classes, "classifier")

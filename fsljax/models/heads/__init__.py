@@ -1,0 +1,1 @@
+"""A head turns one embedded episode into logits. One file a method."""

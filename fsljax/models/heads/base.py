@@ -1,0 +1,66 @@
+"""The contract of a head, and the arithmetic that heads share."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int
+
+from fsljax.models.task import Scores, Task
+
+
+class Head(nn.Module):
+    """A pure function of one episode. A query's logits must not depend on the other queries."""
+
+    @property
+    def needs_semantics(self) -> bool:
+        return False
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether the head stage has anything to learn."""
+        return True
+
+    @property
+    def takes_maps(self) -> bool:
+        """Whether items arrive as feature maps, and not as pooled vectors."""
+        return False
+
+    def __call__(self, task: Task, *, train: bool) -> Scores:
+        raise TypeError(f"{type(self).__name__} must define __call__(self, task, *, train)")
+
+    @nn.nowrap
+    def loss(self, logits: Float[Array, "queries way"], labels: Int[Array, " queries"]) -> Float[Array, ""]:
+        return cross_entropy(logits, labels)
+
+
+def cross_entropy(logits: Float[Array, "n classes"], labels: Int[Array, " n"]) -> Float[Array, ""]:
+    return optax.softmax_cross_entropy(logits, jax.nn.one_hot(labels, logits.shape[-1])).mean()
+
+
+def inner(rows: Float[Array, "n dim"], columns: Float[Array, "m dim"]) -> Float[Array, "n m"]:
+    """All inner products, in full float32: accelerators would otherwise round the inputs."""
+    return jnp.einsum("nd,md->nm", rows, columns, precision="highest")
+
+
+def squared_distances(rows: Float[Array, "n dim"], columns: Float[Array, "m dim"]) -> Float[Array, "n m"]:
+    return (rows**2).sum(-1)[:, None] - 2 * inner(rows, columns) + (columns**2).sum(-1)
+
+
+def unit(vectors: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
+    """Scales to length 1, with a finite gradient at zero."""
+    return vectors * jax.lax.rsqrt(jnp.maximum((vectors**2).sum(-1, keepdims=True), 1e-24))
+
+
+def equal_weights(mask: Bool[Array, "way shot"]) -> Float[Array, "way shot"]:
+    return mask / jnp.maximum(mask.sum(-1, keepdims=True), 1)
+
+
+def weighted_sum(
+    weights: Float[Array, "way shot"], support: Float[Array, "way shot *item"]
+) -> Float[Array, "way *item"]:
+    return jnp.einsum("ws,ws...->w...", weights, support, precision="highest")
+
+
+def class_means(task: Task) -> Float[Array, "way *item"]:
+    return weighted_sum(equal_weights(task.mask), task.support)

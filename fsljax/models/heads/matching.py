@@ -1,0 +1,18 @@
+"""Matching networks (Vinyals et al., NeurIPS 2016)."""
+
+import flax.linen as nn
+
+from fsljax.models.heads.base import Head, inner, unit
+from fsljax.models.task import Scores, Task
+
+
+class Matching(Head):
+    """P(class) = the softmax over a query's cosines to all support items, summed over that class."""
+
+    @property
+    def has_weights(self) -> bool:
+        return False
+
+    def __call__(self, task: Task, *, train: bool) -> Scores:
+        cosines = inner(unit(task.query), unit(task.flat_support)).reshape(-1, *task.mask.shape)
+        return Scores(nn.logsumexp(cosines, axis=-1, where=task.mask))

@@ -1,0 +1,43 @@
+"""What goes into a head, and what comes out."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, Shaped
+
+
+class Task(NamedTuple):
+    """One episode. Items are images, then feature maps, then vectors, as they pass through a model."""
+
+    support: Shaped[Array, "way shot *item"]
+    query: Shaped[Array, "queries *item"]
+    mask: Bool[Array, "way shot"]  # False where a class has fewer shots than the largest.
+    semantics: Float[Array, "way semantic"] | None = None
+    support_attributes: Float[Array, "way shot attribute"] | None = None
+    # Only training sets these two, and then the queries come class by class in equal numbers.
+    query_labels: Int[Array, " queries"] | None = None
+    query_attributes: Float[Array, "queries attribute"] | None = None
+
+    @property
+    def flat_support(self) -> Shaped[Array, "way*shot *item"]:
+        return self.support.reshape(-1, *self.support.shape[2:])
+
+    def with_items(self, flat_support: Array, query: Array) -> "Task":
+        return self._replace(support=flat_support.reshape(self.mask.shape + flat_support.shape[1:]), query=query)
+
+    def map_apart(self, function: Callable[[Array], Array]) -> "Task":
+        """Passes the support and the queries through `function` as two batches."""
+        return self.with_items(function(self.flat_support), function(self.query))
+
+    def map_together(self, function: Callable[[Array], Array]) -> "Task":
+        """Passes the support and the queries through `function` as one batch."""
+        items = function(jnp.concatenate([self.flat_support, self.query]))
+        return self.with_items(items[: self.mask.size], items[self.mask.size :])
+
+
+class Scores(NamedTuple):
+    logits: Float[Array, "queries way"]
+    extra_loss: Float[Array, ""] | float = 0.0
+    attention: Float[Array, "way shot"] | None = None  # Each shot's weight in its prototype.
+    query_attributes: Float[Array, "queries attribute"] | None = None  # As ASL predicts them.

@@ -1,0 +1,107 @@
+"""A config with its inputs opened and checked: the model, the data and what is known of the classes."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from fsljax import devices
+from fsljax.catalog import as_tuple, build_model
+from fsljax.config import resolve
+from fsljax.data.episodes import Episodes, EpisodeShape
+from fsljax.data.images import Resize
+from fsljax.data.layouts import open_source
+from fsljax.data.noise import Noise
+from fsljax.data.source import Keyed
+from fsljax.data.store import Dataset
+from fsljax.errors import InputError
+from fsljax.models.few_shot import FewShotModel, Variables
+from fsljax.semantics.keyed import read_keyed, rows_for
+from fsljax.semantics.knowledge import Knowledge, make_task
+from fsljax.semantics.vectors import class_vectors
+from fsljax.settings import uses_attributes
+
+
+class Problem:
+    """Nothing is compiled here, so that bad input fails first."""
+
+    def __init__(self, config: ConfigDict) -> None:
+        self.config = config = resolve(config)
+        source = open_source(config.data.root, config.data.split)
+        self.dataset = Dataset(source, Resize(config.data.image_size, config.data.resize), config.data.images_per_class)
+        self.model = build_model(config)
+        if config.data.image_size < 2 ** len(config.model.widths):
+            raise InputError(f"data.image_size={config.data.image_size} cannot be halved by each block: raise it")
+        episode = config.episode
+        self.test_shape = EpisodeShape(episode.way, episode.shot, episode.query, Noise(**config.noise))
+        self.train_shape = dataclasses.replace(self.test_shape, way=episode.train_way or episode.way)
+        devices.keep_compiled_programs()
+
+    def check_episodes(self, split: str, shape: EpisodeShape) -> None:
+        shape.check(split, self.dataset[split].classes, self.dataset[split].counts)
+
+    @functools.cached_property
+    def attributes(self) -> Keyed | None:
+        """The user's attributes or else, unless semantics are named to stand in, the data set's."""
+        if self.config.attributes.path:
+            return read_keyed(Path(self.config.attributes.path).expanduser())
+        own = self.dataset.source.attributes
+        stand_in = self._names_semantics and not self.model.head.needs_semantics
+        return own() if own and not stand_in else None
+
+    @property
+    def _names_semantics(self) -> bool:
+        return bool(self.config.semantics.path or self.config.semantics.encoder)
+
+    @functools.cached_property
+    def knowledge(self) -> dict[str, Knowledge]:
+        """For each split, just what the model uses."""
+        for_head, for_attention = self.model.head.needs_semantics, uses_attributes(self.config)
+        splits = self.dataset.splits
+        if not (for_head or for_attention):
+            return {split.name: Knowledge() for split in splits}
+        attributes, known = self.attributes, {}
+        needs_vectors = attributes is None or (for_head and self._names_semantics)
+        bounds = np.cumsum([len(split.classes) for split in splits])[:-1]
+        vectors = np.split(self._class_vectors(), bounds) if needs_vectors else [None] * len(splits)
+        for split, semantics in zip(splits, vectors, strict=True):
+            if attributes is None or not (for_attention or semantics is None):
+                known[split.name] = Knowledge(semantics, semantics if for_attention else None)
+            elif attributes.by_image:
+                known[split.name] = Knowledge(semantics, image_attributes=rows_for(attributes, split.image_names))
+            else:
+                by_class = rows_for(attributes, split.classes)
+                known[split.name] = Knowledge(by_class if semantics is None else semantics, by_class if for_attention else None)  # fmt: skip
+        return known
+
+    def _class_vectors(self) -> np.ndarray:
+        settings, is_mini = self.config.semantics, self.dataset.benchmark == "miniimagenet"
+        paths = as_tuple(settings.path)
+        if not self._names_semantics:
+            authors = Path(self.config.data.root).expanduser() / "mini-emb.npy"
+            paths = (str(authors) if is_mini and authors.is_file() and not settings.names else "glove",)
+        class_ids = [class_id for split in self.dataset.splits for class_id in split.classes]
+        return class_vectors(class_ids, paths, as_tuple(settings.encoder), settings.names, lower=is_mini)
+
+    def fresh_variables(self) -> Variables:
+        return jax.device_get(self._initialiser(self.config.seed))
+
+    def variable_shapes(self) -> Variables:
+        return jax.eval_shape(self._initialiser, 0)
+
+    @property
+    def _initialiser(self) -> Any:
+        knowledge = jax.tree.map(lambda rows: rows[:1], next(iter(self.knowledge.values())))
+        return functools.partial(_initialise, self.model, self.config.data.image_size, knowledge)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _initialise(model: FewShotModel, image_size: int, knowledge: Knowledge, seed: jax.Array) -> Variables:
+    shape, episode = EpisodeShape(way=1, shot=1, query=1), Episodes(np.zeros(1, int), np.zeros(2, int))
+    image = jax.numpy.zeros((1, image_size, image_size, 3), np.uint8)
+    task = make_task(shape, episode, knowledge, lambda _: image, train=False)
+    return dict(model.init(jax.random.key(seed), task, train=False))

@@ -1,0 +1,74 @@
+"""A run's folder: claiming it, and reading a finished one."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+from ml_collections import ConfigDict
+
+from fsljax import devices
+from fsljax.config import flatten, from_record
+from fsljax.defaults import default_config
+from fsljax.errors import InputError, listed
+from fsljax.files import read_record, write_record
+from fsljax.models.few_shot import Variables
+from fsljax.weights import WEIGHTS_FILE, read_weights
+
+RUN_FILE = "run.json"
+RESULTS_FILE = "results.json"
+_OUR_NAMES = (RESULTS_FILE, WEIGHTS_FILE, "pretrain", "head", "joint", "evaluations")
+
+
+class FinishedRun(NamedTuple):
+    config: ConfigDict
+    variables: Variables
+    record: dict[str, Any]
+
+
+def load_run(folder: Path) -> FinishedRun:
+    if not (folder / RUN_FILE).is_file():
+        raise InputError(
+            f"{folder} is not a run of fsljax, since it has no {RUN_FILE}: name a workdir of `fsljax train`"
+        )
+    if not (folder / WEIGHTS_FILE).is_file():
+        raise InputError(f"the run in {folder} has not finished: repeat its training command to resume it")
+    record = read_record(folder / RUN_FILE)
+    return FinishedRun(from_record(record["config"]), read_weights(folder / WEIGHTS_FILE)[0], record)
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keeps other processes out of a folder. The lock goes with the process, however that ends."""
+    if not devices.is_writer():
+        yield
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise InputError(f"another process is working in {folder}: wait for it, or use another --workdir") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def claim(folder: Path, record: dict[str, Any]) -> None:
+    """Marks the folder as this run's, unless it holds another."""
+    if (folder / RUN_FILE).exists():
+        # A setting that is newer than the stored run counts as having had its default.
+        defaults = {key: list(v) if isinstance(v, tuple) else v for key, v in flatten(default_config()).items()}
+        stored, wanted = read_record(folder / RUN_FILE)["identity"], record["identity"]
+        changed = [key for key in wanted if stored.get(key, defaults.get(key)) != wanted[key]]
+        changed += [key for key in stored if key not in wanted and key not in defaults]
+        if changed:
+            causes = [f"{key} is {stored[key]} there" if key in defaults and key in stored else key for key in changed]
+            raise InputError(f"{folder} holds a run with another config ({listed(causes, 3)}): use another --workdir")
+    elif foreign := [name for name in _OUR_NAMES if (folder / name).exists()]:
+        raise InputError(f"{folder} holds {listed(foreign)} but no {RUN_FILE}: use another --workdir")
+    devices.on_any_host(False)  # Every host has looked before one writes.
+    if devices.is_writer():
+        write_record(folder / RUN_FILE, record)

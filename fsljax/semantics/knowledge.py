@@ -1,0 +1,56 @@
+"""Semantics and attributes as arrays for one split, and their way into a task."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from fsljax.data.episodes import Episodes, EpisodeShape
+from fsljax.models.task import Task
+
+
+class Knowledge(NamedTuple):
+    semantics: Float[ArrayLike, "classes semantic"] | None = None
+    class_attributes: Float[ArrayLike, "classes attribute"] | None = None
+    image_attributes: Float[ArrayLike, "images attribute"] | None = None
+
+
+def make_task(
+    shape: EpisodeShape,
+    episode: Episodes,
+    knowledge: Knowledge,
+    items_at: Callable[[slice], Array],
+    *,
+    train: bool,
+) -> Task:
+    """One episode's task. `items_at` gives the items of a slice of its rows.
+
+    A support image takes the class attributes of the label that it was given, right or wrong.
+    Nothing about the queries but their items enters the task, except in training.
+    """
+    way, shot = shape.way, shape.shot
+    in_support, in_query = slice(way * shot), slice(way * shot, None)
+
+    def attributes(part: slice, each: int) -> Array | None:
+        if knowledge.image_attributes is not None:
+            return jnp.asarray(knowledge.image_attributes)[episode.rows[part]]
+        if knowledge.class_attributes is not None:
+            return jnp.asarray(knowledge.class_attributes)[episode.classes].repeat(each, axis=0)
+        return None
+
+    support, given = items_at(in_support), attributes(in_support, shot)
+    given = None if given is None else given.reshape(way, shot, -1)
+    if knowledge.semantics is not None:
+        semantics = jnp.asarray(knowledge.semantics)[episode.classes]
+    else:  # Not the mean over a class's images: that would let the queries' attributes in.
+        semantics = None if given is None else given.mean(1)
+    mask = jnp.ones((way, shot), bool)
+    task = Task(support.reshape(way, shot, *support.shape[1:]), items_at(in_query), mask, semantics, given)
+    if not train:
+        return task
+    return task._replace(query_labels=query_labels(shape), query_attributes=attributes(in_query, shape.query))
+
+
+def query_labels(shape: EpisodeShape) -> Int[Array, " queries"]:
+    return jnp.arange(shape.way).repeat(shape.query)

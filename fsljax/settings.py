@@ -1,0 +1,81 @@
+"""Which settings bear on a run. That decides its identity, and which overrides to report as idle."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from fsljax.catalog import BUILT_IN_HEADS, as_tuple
+from fsljax.config import PATH_KEYS, STAGES, flatten
+from fsljax.models.few_shot import FewShotModel
+from fsljax.progress import log
+from fsljax.semantics.vectors import uses_names
+
+# Inputs enter a run's identity by their content, and these do not change what is learned.
+_NOT_IDENTITY = (*PATH_KEYS, "data.feed", "model.init_", "pretrain.default_epochs", "eval.", "checkpoint_seconds")
+
+
+def stages_to_run(config: ConfigDict, model: FewShotModel) -> list[str]:
+    learns_on_features = model.head.has_weights or (model.attention and not model.attends_inside_backbone)
+    return [stage for stage in STAGES if config[stage].epochs and (stage != "head" or learns_on_features)]
+
+
+def uses_attributes(config: ConfigDict) -> bool:
+    return config.model.attention == "agam" or (config.model.attention == "asl" and config.asl.attributes)
+
+
+def idle_settings(config: ConfigDict, model: FewShotModel) -> dict[str, str]:
+    """The settings that have no effect on this run, each with the reason."""
+    head, name, stages = model.head, config.model.head, stages_to_run(config, model)
+    own = name not in BUILT_IN_HEADS  # It may read any setting.
+    augments = any(stage in stages and config[stage].augment for stage in ("pretrain", "joint"))
+    paths = as_tuple(config.semantics.path)
+    rules = [
+        (own or getattr(head, "prior", None) == "fixed", ["model.alpha"], f"the {name} head has no fixed α"),
+        (own or hasattr(head, "temperature"), ["model.temperature"], f"the {name} head has no temperature"),
+        (own or name == "feat", ["feat."], "model.head is not feat"),
+        (not head.takes_maps or "pretrain" in stages, ["model.pooling"], f"the {name} head takes whole maps"),
+        (head.needs_semantics or uses_attributes(config), ["semantics.", "attributes."], f"the {name} head uses no semantics"),
+        (uses_attributes(config) or not (paths or config.semantics.encoder), ["attributes."], "model.attention uses none"),
+        (head.needs_semantics or not config.attributes.path, ["semantics."], "attributes.path takes its place"),
+        (not paths or config.semantics.encoder or any(map(uses_names, paths)), ["semantics.names"], "the vectors are given"),
+        (config.model.attention == "asl", ["asl."], "model.attention is not asl"),
+        (config.asl.attributes, ["asl.predictor"], "ASL runs without attributes"),
+        (config.asl.attributes and config.asl.predictor, ["asl.loss_weight"], "ASL runs without its predictor"),
+        (config.asl.spatial, ["asl.kernels"], "ASL runs without spatial attention"),
+        (config.noise.kind != "none", ["noise.rate"], "noise.kind is none"),
+        (config.model.init, ["model.init_"], "model.init is not set"),
+        (augments, ["data.augmentation"], "no stage augments"),
+        ({"head", "joint"} & set(stages), ["episode.train_way", "episode.per_step"], "no stage trains on episodes"),
+        (stages or not config.model.init, ["seed"], "nothing is trained"),
+        (not config.data.root.startswith("demo"), ["data.split"], "the demo has a fixed split"),
+    ]  # fmt: skip
+    for stage in STAGES:
+        rules.append((stage in stages, [f"{stage}."], f"the {stage} stage does not run"))
+        rules.append((config[stage].schedule == "steps", [f"{stage}.milestones", f"{stage}.decay"], "the schedule is cosine"))  # fmt: skip
+    idle = {
+        key: reason
+        for applies, prefixes, reason in rules
+        for key in flatten(config)
+        if not applies and key.startswith(tuple(prefixes))
+    }
+    switched_off = {f"{stage}.epochs" for stage in STAGES if not config[stage].epochs}  # Which is an effect.
+    return {key: reason for key, reason in idle.items() if key not in switched_off}
+
+
+def training_settings(config: ConfigDict, model: FewShotModel) -> dict[str, Any]:
+    """The settings that decide what a run learns."""
+    idle = idle_settings(config, model)
+    settings = {
+        key: list(value) if isinstance(value, tuple) else value
+        for key, value in flatten(config).items()
+        if key not in idle and not key.startswith(_NOT_IDENTITY)
+    }
+    stages = stages_to_run(config, model)
+    return settings | {f"{stage}.epochs": 0 for stage in STAGES if stage not in stages}
+
+
+def report_idle(overridden: Iterable[str], idle: dict[str, str]) -> None:
+    for key in overridden:
+        if key in idle:
+            log.warning(f"Warning: {key} has no effect here, because {idle[key]}.")

@@ -1,0 +1,1 @@
+"""One loop for every stage, with its optimisers and checkpoints."""

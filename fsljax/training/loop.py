@@ -1,0 +1,159 @@
+"""The training loop: epochs, validation, the best weights, and resuming."""
+
+import contextlib
+import dataclasses
+import math
+import signal
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from fsljax import devices
+from fsljax.errors import InputError
+from fsljax.models.few_shot import Variables
+from fsljax.progress import log, progress
+from fsljax.training.checkpoints import restore_checkpoint, save_checkpoint
+from fsljax.training.optimizers import make_optimizer
+from fsljax.training.signals import Stopped, deferred_signals
+from fsljax.training.step import Stage, State, compile_steps
+
+METRICS = ("loss", "train_accuracy", "val_accuracy")
+_SECONDS_BETWEEN_LINES = 5
+
+
+class Trained(NamedTuple):
+    variables: Variables  # Of the best epoch and candidate.
+    summary: dict[str, Any]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class _Progress:
+    """All that a resumed stage needs."""
+
+    state: State
+    best: Variables
+    history: Float[np.ndarray, "epochs candidates metrics"]
+    step: int = 0
+    validated: int = 0  # Epochs.
+    seconds: float = 0.0
+
+
+def train(stage: Stage, candidates: Sequence[Variables], folder: Path, checkpoint_seconds: float = 60) -> Trained:
+    """Trains from each of `candidates` on the same batches, and returns what validates best."""
+    with deferred_signals() as signals, _curves(folder) as plot:
+        return _Loop(stage, candidates, folder / "checkpoints", checkpoint_seconds, signals).run(plot)
+
+
+class _Loop:
+    def __init__(
+        self, stage: Stage, candidates: Sequence[Variables], folder: Path, save_every: float, signals: list[int]
+    ) -> None:
+        self.stage, self.folder, self.save_every, self.signals = stage, folder, save_every, signals
+        self.epochs, self.stacked = stage.recipe.epochs, len(candidates) > 1
+        optimizer = make_optimizer(stage.recipe, self.epochs * stage.steps_per_epoch)
+        self.run_steps = compile_steps(stage.loss, optimizer, stacked=self.stacked)
+        self.context = devices.replicate(stage.context)
+
+        zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(optimizer.init, candidates[0]["params"]))  # fmt: skip
+        states = [State(variables, zeros) for variables in candidates]
+        state = jax.tree.map(lambda *leaves: np.stack(leaves), *states) if self.stacked else states[0]
+        fresh = _Progress(state, candidates[0], np.zeros((self.epochs, len(candidates), len(METRICS))))
+        self.now = now = restore_checkpoint(folder, fresh) or fresh
+        now.step, now.validated, now.state = int(now.step), int(now.validated), devices.replicate(now.state)
+        self.saved_at = self.reported_at = time.monotonic()
+        self.started_at = self.saved_at - float(now.seconds)
+        if now.step:
+            log.info(f"{stage.name}: resuming at step {now.step}")
+
+    def run(self, plot: Callable[[int, np.ndarray], None]) -> Trained:
+        now = self.now
+        with progress(self.stage.name, self.epochs * self.stage.steps_per_epoch, initial=now.step, unit="step") as bar:
+            for epoch in range(now.validated, self.epochs):
+                for steps in self._train_epoch(epoch):
+                    bar.update(steps)
+                    self._save_if_due()
+                self._validate(epoch)
+                plot(epoch + 1, now.history[epoch])
+        self._save_if_due(only_to_stop=True)
+        scores = now.history[..., -1]
+        epoch, candidate = np.unravel_index(scores.argmax(), scores.shape)
+        summary = {
+            "best_epoch": int(epoch) + 1,
+            "val_accuracy": float(scores.max()),
+            "candidates": scores.max(0).tolist(),
+            "seconds": time.monotonic() - self.started_at,
+            "history": dict(zip(METRICS, now.history[:, candidate].T.tolist(), strict=True)),
+        }
+        return Trained(now.best, summary)
+
+    def _train_epoch(self, epoch: int) -> Iterator[int]:
+        """Runs what is left of the epoch, and yields after each dispatch."""
+        stage, now = self.stage, self.now
+        left = (epoch + 1) * stage.steps_per_epoch - now.step
+        if not left:
+            return
+        whole = math.gcd(left, stage.steps_per_epoch)  # Equal dispatches need one program.
+        size = max(size for size in range(1, stage.steps_per_dispatch + 1) if whole % size == 0)
+        rows, drawn = jax.tree.map(lambda part: part[-left:].reshape(-1, size, *part.shape[1:]), stage.draw(epoch))
+        for index, chunk in enumerate(stage.feed.chunks(rows)):
+            part = jax.tree.map(lambda array, index=index: array[index], drawn)
+            steps = np.arange(now.step, now.step + size, dtype=np.int32)
+            state, totals, finite = self.run_steps(now.state, chunk, part, self.context, stage.seed, steps)
+            if not finite:
+                self._save()
+                raise InputError(
+                    f"the {stage.name} stage diverged to NaN after step {now.step}, and its last good state is in "
+                    f"{self.folder}: lower {stage.name}.learning_rate, and use another workdir"
+                )
+            now.state, now.step = state, now.step + size
+            now.history[epoch, :, :2] += np.asarray(totals, np.float64) * (1, 100) / stage.steps_per_epoch
+            yield size
+
+    def _validate(self, epoch: int) -> None:
+        now = self.now
+        on_host = jax.device_get(now.state.variables)
+        for index, row in enumerate(now.history[epoch]):
+            variables = jax.tree.map(lambda leaf, index=index: leaf[index], on_host) if self.stacked else on_host
+            best_before, row[-1] = now.history[..., -1].max(), self.stage.validate(variables)
+            if row[-1] > best_before:
+                now.best = variables
+        now.validated = epoch + 1
+        if time.monotonic() - self.reported_at > _SECONDS_BETWEEN_LINES or now.validated == self.epochs:
+            self.reported_at = time.monotonic()
+            loss, accuracy, validation = max(now.history[epoch].tolist(), key=lambda row: row[-1])
+            log.info(
+                f"{self.stage.name} epoch {epoch + 1}/{self.epochs}: loss {loss:.3f}, train {accuracy:.1f}%, "
+                f"val {validation:.2f}% (best {now.history[..., -1].max():.2f}%)"
+            )
+
+    def _save_if_due(self, *, only_to_stop: bool = False) -> None:
+        stopping = devices.on_any_host(bool(self.signals))
+        if stopping or (not only_to_stop and time.monotonic() - self.saved_at >= self.save_every):
+            self._save()
+        if stopping:
+            raise Stopped(self.signals[0] if self.signals else signal.SIGTERM)
+
+    def _save(self) -> None:
+        self.now.seconds = time.monotonic() - self.started_at
+        save_checkpoint(self.folder, self.now.step, self.now)
+        self.saved_at = time.monotonic()
+
+
+@contextlib.contextmanager
+def _curves(folder: Path) -> Iterator[Callable[[int, np.ndarray], None]]:
+    """Yields a function that adds an epoch's metrics to the TensorBoard log."""
+    from tensorboardX import SummaryWriter
+
+    with SummaryWriter(str(folder), write_to_disk=devices.is_writer()) as writer:
+
+        def plot(epoch: int, metrics: np.ndarray) -> None:
+            for (candidate, metric), value in np.ndenumerate(metrics):
+                writer.add_scalar(METRICS[metric] + (f"/{candidate}" if len(metrics) > 1 else ""), value, epoch)
+
+        yield plot

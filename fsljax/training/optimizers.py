@@ -1,0 +1,29 @@
+"""SGD and Adam as PyTorch defines them, on schedules that scale with a stage's length."""
+
+import jax
+import jax.numpy as jnp
+import optax
+from ml_collections import ConfigDict
+
+
+def make_schedule(recipe: ConfigDict, steps: int) -> optax.Schedule:
+    """The learning rate's factor at each step."""
+    if recipe.schedule == "cosine":
+        return optax.cosine_decay_schedule(1.0, steps)
+    boundaries, decay = jnp.array([max(1, round(share * steps)) for share in recipe.milestones]), recipe.decay
+    return lambda step: decay ** (step >= boundaries).sum()
+
+
+def make_optimizer(recipe: ConfigDict, steps: int) -> optax.GradientTransformation:
+    rate, backbone_rate = recipe.learning_rate, recipe.get("backbone_learning_rate", recipe.learning_rate)
+
+    def descend(updates: dict, _params: object) -> dict:
+        rates = {part: backbone_rate if part == "backbone" else rate for part in updates}
+        return jax.tree.map(lambda rate, part: jax.tree.map(lambda update: -rate * update, part), rates, updates)
+
+    return optax.chain(
+        optax.add_decayed_weights(recipe.weight_decay),  # Before the optimiser: L2, and not AdamW's decay.
+        optax.trace(0.9, nesterov=True) if recipe.optimizer == "sgd" else optax.scale_by_adam(),
+        optax.scale_by_schedule(make_schedule(recipe, steps)),
+        optax.stateless(descend),
+    )
