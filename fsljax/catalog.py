@@ -39,6 +39,12 @@ def _matching(config: ConfigDict) -> Head:
     return Matching()
 
 
+def _cosine(config: ConfigDict) -> Head:
+    from fsljax.models.heads.cosine import Cosine
+
+    return Cosine()
+
+
 def _relation(config: ConfigDict) -> Head:
     from fsljax.models.heads.relation import Relation
 
@@ -55,6 +61,7 @@ HEADS: dict[str, Callable[[ConfigDict], Head]] = {
     "feat": _feat,
     "matching": _matching,
     "relation": _relation,
+    "cosine": _cosine,
 }
 BUILT_IN_HEADS = frozenset(HEADS)
 
@@ -78,16 +85,30 @@ def _resnet12(**options: Any) -> Backbone:
     return ResNet12(**options)
 
 
+def _dinov2(**options: Any) -> Backbone:
+    from fsljax.models.transformer import DinoV2
+
+    return DinoV2(**options)
+
+
+def _dinov2_weights() -> dict[str, Any]:
+    from fsljax.formats.transformers import dinov2_weights
+
+    return dinov2_weights()
+
+
 class BackboneEntry(NamedTuple):
     build: Callable[..., Backbone]
     pooling: str
     options: dict[str, Any]
+    pretrained: Callable[[], dict[str, Any]] | None = None
 
 
 BACKBONES = {
     "conv4": BackboneEntry(_conv4, "max", {}),
     "resnet12": BackboneEntry(_resnet12, "mean", {}),
     "resnet12-512": BackboneEntry(_resnet12, "flatten", {"widths": (64, 128, 256, 512), "dropout": 0.0}),
+    "dinov2": BackboneEntry(_dinov2, "mean", {}, _dinov2_weights),
 }
 
 

@@ -4,38 +4,69 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-from fsljax.config import call_in_file, load_config, resolve
+from fsljax.config import call_in_file, load_config, resolve, with_overrides
+from fsljax.defaults import default_config
+from fsljax.errors import InputError, listed
 
 Overrides = dict[str, str]
 
 
-def train(config: str, workdir: Path | None, distributed: bool, overrides: Overrides) -> None:
+def train(config: str, workdir: Path | None, overrides: Overrides) -> None:
     """Train and test an experiment, or resume it."""
     loaded = load_config(config, overrides)
     resolve(loaded)
-    _join_hosts(distributed)
     from fsljax.experiment import run_experiment
 
     workdir = workdir or _default_workdir(config, overrides)
     _print_results(run_experiment(loaded, workdir, overrides), workdir / "results.json")
 
 
-def evaluate(workdir: Path, config: str | None, distributed: bool, overrides: Overrides) -> None:
+def evaluate(workdir: Path, config: str | None, overrides: Overrides) -> None:
     """Test a finished run at another way or shot, or on other data."""
     if config:
         call_in_file(config, "get_config", "name the file that the run was trained with")
-    _join_hosts(distributed)
     from fsljax.experiment import evaluate_run
 
     results = evaluate_run(workdir, overrides)
     _print_results(results, (workdir / results["test"]["details"]).with_suffix(".json"))
 
 
-def _join_hosts(distributed: bool) -> None:
-    if distributed:
-        from fsljax.devices import join_hosts
+def reproduce(table: str, config: str | None, workdir: Path, seeds: int, columns: str, overrides: Overrides) -> None:
+    """Run a table of one of the papers, and print it beside the published figures."""
+    described = call_in_file(table, "get_table", "a single experiment runs with `fsljax train`")
+    recipe = load_config(config) if config else None
+    resolve(with_overrides(recipe or described.columns[0].recipe, overrides))
+    from fsljax.reports.tables import TABLE_SUFFIX, to_grid, to_markdown
+    from fsljax.reproduce import reproduce_table
 
-        join_hosts()
+    path = workdir / (Path(table).stem + TABLE_SUFFIX)
+    print(to_markdown(to_grid(reproduce_table(described, path, overrides, recipe, seeds, columns))))
+    print(f"For the page with figures, run: fsljax report {workdir}")
+
+
+def report(folder: Path) -> None:
+    """Write one HTML page with the tables and figures, and the tables as Markdown, CSV and LaTeX."""
+    from fsljax.reports.report import write_report
+
+    print(write_report(folder))
+
+
+def inspect(root: str, out: Path, overrides: Overrides) -> None:
+    """Print what a data set holds, and write a contact sheet."""
+    config = resolve(with_overrides(default_config(), {**overrides, "data.root": root}))
+    read = ("data.split", "data.image_size", "data.resize", "data.images_per_class")
+    if unread := [key for key in overrides if key not in read]:
+        raise InputError(f"{listed(unread)} has no effect on inspect, which reads only {listed(read)}")
+    from fsljax.data.store import open_dataset
+    from fsljax.files import write_atomically
+    from fsljax.reports.figures import contact_sheet
+    from fsljax.reports.summary import describe_dataset
+
+    dataset = open_dataset(config.data)
+    print(*describe_dataset(dataset), sep="\n")
+    write_atomically(out, contact_sheet(dataset.splits))
+    print(f"Contact sheet: {out}")
+    dataset.check_disjoint()
 
 
 def _default_workdir(config: str, overrides: Overrides) -> Path:

@@ -16,7 +16,15 @@ from fsljax.defaults import default_config
 from fsljax.errors import InputError, listed
 
 STAGES = ("pretrain", "head", "joint")
-PATH_KEYS = ("data.root", "data.split", "semantics.path", "semantics.encoder", "semantics.names", "attributes.path", "model.init")  # fmt: skip
+PATH_KEYS = (
+    "data.root",
+    "data.split",
+    "semantics.path",
+    "semantics.encoder",
+    "semantics.names",
+    "attributes.path",
+    "model.init",
+)
 
 _CHOICES = {
     "data.resize": ("crop", "squeeze", "whole", "dinov2"),
@@ -118,18 +126,21 @@ def _parsed(value: Any, types: tuple[type, ...]) -> Any:
 def resolve(config: ConfigDict) -> ConfigDict:
     """A checked copy in which nothing is left to be derived."""
     config = config.copy_and_resolve_references()
-    if config.pretrain.epochs is None:
-        config.pretrain.epochs = 0 if config.model.init else config.pretrain.default_epochs
     settings = flatten(config)
     for key, choices in _CHOICES.items():
         if settings[key] not in choices:
             own = ". For a head of your own, pass the --config that registers it" if key == "model.head" else ""
             raise InputError(f"{key}={settings[key]} is unknown: choose one of {listed(choices, 99)}{own}")
+    pretrained = BACKBONES[config.model.backbone].pretrained
+    if pretrained and (config.model.widths or config.model.attention != "none"):
+        raise InputError(f"{config.model.backbone} is a fixed design: leave model.widths and model.attention unset")
+    if config.pretrain.epochs is None:
+        config.pretrain.epochs = 0 if config.model.init or pretrained else config.pretrain.default_epochs
     if config.eval.baseline not in ("", *HEADS):
         raise InputError(f"eval.baseline={config.eval.baseline} is unknown: choose one of {listed(HEADS, 99)}")
     for key, default in flatten(default_config()).items():
         if not isinstance(default, str | bool):
-            _check_numbers(key, settings[key])
+            _check_numbers(key, config[key])
     if not config.asl.kernels or any(size % 2 != 1 for size in config.asl.kernels):
         raise InputError(f"asl.kernels={config.asl.kernels} must be odd sizes, such as (3,5)")
     if not as_tuple(config.model.alpha) or config.episode.train_way == 1:

@@ -15,6 +15,7 @@ from fsljax.data.feeds import streams
 from fsljax.errors import InputError, listed
 from fsljax.evaluation.intervals import estimate
 from fsljax.files import digest, read_record, write_record
+from fsljax.formats.arrays import write_arrays
 from fsljax.formats.authors import Flat
 from fsljax.models.few_shot import Variables
 from fsljax.problem import Problem
@@ -26,8 +27,27 @@ from fsljax.training.loop import Trained, train
 from fsljax.weights import ALPHA, WEIGHTS_FILE
 
 _STAGE_FILE = "stage.json"
-_PRETRAINING_KEYS = ("seed", "data.", "pretrain.", "episode.query", "model.backbone", "model.widths", "model.pooling", "model.precision")  # fmt: skip
-_TEST_KEYS = ("data.", "semantics.", "attributes.", "episode.way", "episode.shot", "episode.query", "noise.", "eval.", "model.precision")  # fmt: skip
+_PRETRAINING_KEYS = (
+    "seed",
+    "data.",
+    "pretrain.",
+    "episode.query",
+    "model.backbone",
+    "model.widths",
+    "model.pooling",
+    "model.precision",
+)
+_TEST_KEYS = (
+    "data.",
+    "semantics.",
+    "attributes.",
+    "episode.way",
+    "episode.shot",
+    "episode.query",
+    "noise.",
+    "eval.",
+    "model.precision",
+)
 
 
 def run_experiment(config: ConfigDict, workdir: str | Path, overridden: Iterable[str] = ()) -> Results:
@@ -89,7 +109,7 @@ class Experiment:
     def _read_initial(self, shapes: Variables) -> Flat:
         settings, problem = self.config.model, self.problem
         if not settings.init:
-            return {}
+            return weights.read_pretrained(settings.backbone, problem.model.backbone)
         path = Path(settings.init).expanduser()
         initial = weights.read_initial(path, problem.model.backbone, settings.init_channels, problem.dataset.benchmark)
         initial.pop(ALPHA, None)  # The config decides it.
@@ -110,7 +130,8 @@ class Experiment:
         problem, dataset = self.problem, self.problem.dataset
         with runs.locked(workdir):
             seen = dataset["train"].classes if self.stages else []
-            runs.claim(workdir, {"identity": self.identity, "config": to_record(self.config), "train_classes": seen})
+            record = {"identity": self.identity, "config": to_record(self.config), "train_classes": seen}
+            runs.claim(workdir, {**record, "from_vectors": problem.from_vectors})
             repeated = dataset.repeated_images()
             self._announce(workdir, repeated)
             folders = {name: workdir / name for name in self.stages}
@@ -119,6 +140,7 @@ class Experiment:
 
             variables, summaries = self._train(folders)
             if devices.is_writer() and not (workdir / WEIGHTS_FILE).exists():
+                write_arrays(workdir / runs.CLASSES_FILE, problem.knowledge_by_class())
                 weights.save_weights(workdir / WEIGHTS_FILE, variables)
             validation = stages.validation_trial(problem).run(problem.model, variables, keep=True)
             results = run_test(

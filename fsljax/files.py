@@ -18,7 +18,7 @@ from fsljax.errors import InputError, reading
 T = TypeVar("T")
 
 FORMAT_VERSION = 1  # Of runs, checkpoints, weights and classifiers.
-_CACHE_VERSION = 1  # Raise it when the same inputs start to give other pixels or features.
+CACHE_VERSION = 1  # Raise it when the same inputs start to give other pixels or features.
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -74,7 +74,7 @@ def cache_folder() -> Path:
 
 def cached(kind: str, key: Any, build: Callable[[Path], None], load: Callable[[Path], T]) -> T:
     """Loads the cache entry for `key`, after `build` has filled its folder if it is missing or damaged."""
-    folder = cache_folder() / kind / digest(_CACHE_VERSION, key)
+    folder = cache_folder() / kind / digest(CACHE_VERSION, key)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder.with_suffix(".lock")):
         try:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from fsljax import __version__, commands
+from fsljax.classify import commands as own_images
 from fsljax.errors import InputError
 
 _OVERRIDES = "Any setting can be replaced with --config.KEY=VALUE, as in --config.episode.shot=1."
@@ -22,22 +23,68 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
 
-    def command(run: Any, *, settings: bool = False) -> Any:
+    def command(run: Any, *, settings: bool = False, hosts: bool = False) -> Any:
         epilog = _OVERRIDES if settings else None
-        added = subparsers.add_parser(run.__name__, help=run.__doc__, description=run.__doc__, epilog=epilog, allow_abbrev=False)  # fmt: skip
+        added = subparsers.add_parser(
+            run.__name__, help=run.__doc__, description=run.__doc__, epilog=epilog, allow_abbrev=False
+        )
         added.set_defaults(run=run, **{"overrides": {}} if settings else {})
+        if hosts:
+            added.add_argument(
+                "--distributed", action="store_true", help="join the other hosts of a pod or a Slurm job"
+            )
         return added.add_argument
 
-    add = command(commands.train, settings=True)
+    add = command(commands.train, settings=True, hosts=True)
     add("--config", required=True, help="a config file, or a shipped experiment such as demo")
     add("--workdir", type=Path, help="default: a folder under runs/, named after the config and its overrides")
-    add("--distributed", action="store_true", help="join the other hosts of a TPU pod or a Slurm job")
 
-    add = command(commands.evaluate, settings=True)
+    add = command(commands.evaluate, settings=True, hosts=True)
     add("workdir", type=Path, metavar="RUN")
     add("--config", help="the config file that registers the run's head, if that is your own")
-    add("--distributed", action="store_true", help="join the other hosts of a TPU pod or a Slurm job")
+
+    add = command(commands.reproduce, settings=True, hosts=True)
+    add("table", metavar="TABLE", help="table1 to table8, asl_table1 to asl_table5, or a file with get_table()")
+    add("--config", help="an experiment whose recipe replaces the paper's, such as mini_conv4")
+    add("--workdir", type=Path, default=Path("runs/tables"), help="shared by all tables (default: %(default)s)")
+    add("--seeds", type=_positive, default=1, help="how many seeds to average")
+    add("--columns", default="", help="run only the columns whose label contains this")
+
+    add = command(commands.report)
+    add("folder", type=Path, metavar="DIR", help="the workdir of a run or of tables")
+
+    add = command(commands.inspect, settings=True)
+    add("root", metavar="ROOT")
+    add("--out", type=Path, default=Path("contact_sheet.png"), help="default: %(default)s")
+
+    def classifying(run: Any, out: str) -> Any:
+        added = command(run)
+        added("--out", type=Path, default=Path(out), help="default: %(default)s")
+        added("--model", metavar="RUN", help="the workdir of a finished run (default: DINOv2-small from the hub)")
+        added("--labels", metavar="CSV", help="filename,label for a flat folder that has several tables")
+        added("--names", metavar="CSV", help="for a semantic head: class with name or description")
+        added("--semantics", metavar="FILE", help="for a semantic head: class vectors, GloVe's file, or glove")
+        added("--attributes", metavar="CSV", help="for a run that was trained on attributes: a row for each class")
+        return added
+
+    labelled = "one folder of images for each class, or a flat folder with a CSV of filename,label"
+    add = classifying(own_images.predict, "predictions.csv")
+    add("images", nargs="+", metavar="IMAGES_OR_FOLDERS")
+    add("--support", type=Path, metavar="DIR", help=labelled)
+    add("--classifier", type=Path, metavar="FILE", help="what `fsljax fit` saved, in place of --support")
+    add("--top", type=_positive, default=1, metavar="K", help="also write the next likeliest labels")
+    add("--threshold", type=float, default=0.0, metavar="P", help="below this probability, answer 'none of these'")
+    classifying(own_images.fit, "classifier.safetensors")(
+        "--support", type=Path, required=True, metavar="DIR", help=labelled
+    )
+    classifying(own_images.audit, "audit.csv")("support", type=Path, metavar="DIR", help=labelled)
     return parser
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
+    return int(text)
 
 
 def _take_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -63,6 +110,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if "overrides" not in options:
                 raise InputError(f"{rest[0]} takes no --config.KEY settings (see fsljax {rest[0]} --help)")
             options["overrides"] = overrides
+        if options.pop("distributed", False):
+            from fsljax.devices import join_hosts
+
+            join_hosts()
         return options.pop("run")(**options) or 0
     except (InputError, OSError) as error:
         print("fsljax: error:", " ".join(str(error).splitlines()), file=sys.stderr)

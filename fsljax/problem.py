@@ -13,11 +13,9 @@ from fsljax import devices
 from fsljax.catalog import as_tuple, build_model
 from fsljax.config import resolve
 from fsljax.data.episodes import Episodes, EpisodeShape
-from fsljax.data.images import Resize
-from fsljax.data.layouts import open_source
 from fsljax.data.noise import Noise
 from fsljax.data.source import Keyed
-from fsljax.data.store import Dataset
+from fsljax.data.store import Split, open_dataset
 from fsljax.errors import InputError
 from fsljax.models.few_shot import FewShotModel, Variables
 from fsljax.semantics.keyed import read_keyed, rows_for
@@ -31,8 +29,7 @@ class Problem:
 
     def __init__(self, config: ConfigDict) -> None:
         self.config = config = resolve(config)
-        source = open_source(config.data.root, config.data.split)
-        self.dataset = Dataset(source, Resize(config.data.image_size, config.data.resize), config.data.images_per_class)
+        self.dataset = open_dataset(config.data)
         self.model = build_model(config)
         if config.data.image_size < 2 ** len(config.model.widths):
             raise InputError(f"data.image_size={config.data.image_size} cannot be halved by each block: raise it")
@@ -57,26 +54,42 @@ class Problem:
     def _names_semantics(self) -> bool:
         return bool(self.config.semantics.path or self.config.semantics.encoder)
 
+    @property
+    def from_vectors(self) -> list[str]:
+        """The fields of `Knowledge` that class vectors fill. Attributes fill the others that the model uses."""
+        uses = {
+            "semantics": self.model.head.needs_semantics and (self._names_semantics or self.attributes is None),
+            "class_attributes": uses_attributes(self.config) and self.attributes is None,
+        }
+        return [field for field, used in uses.items() if used]
+
     @functools.cached_property
     def knowledge(self) -> dict[str, Knowledge]:
         """For each split, just what the model uses."""
-        for_head, for_attention = self.model.head.needs_semantics, uses_attributes(self.config)
-        splits = self.dataset.splits
-        if not (for_head or for_attention):
-            return {split.name: Knowledge() for split in splits}
-        attributes, known = self.attributes, {}
-        needs_vectors = attributes is None or (for_head and self._names_semantics)
-        bounds = np.cumsum([len(split.classes) for split in splits])[:-1]
-        vectors = np.split(self._class_vectors(), bounds) if needs_vectors else [None] * len(splits)
-        for split, semantics in zip(splits, vectors, strict=True):
-            if attributes is None or not (for_attention or semantics is None):
-                known[split.name] = Knowledge(semantics, semantics if for_attention else None)
-            elif attributes.by_image:
-                known[split.name] = Knowledge(semantics, image_attributes=rows_for(attributes, split.image_names))
-            else:
-                by_class = rows_for(attributes, split.classes)
-                known[split.name] = Knowledge(by_class if semantics is None else semantics, by_class if for_attention else None)  # fmt: skip
+        known = {split.name: self._from_attributes(split) for split in self.dataset.splits}
+        if self.from_vectors:
+            bounds = np.cumsum([len(split.classes) for split in self.dataset.splits])[:-1]
+            for name, vectors in zip(known, np.split(self._class_vectors(), bounds), strict=True):
+                known[name] = known[name]._replace(**dict.fromkeys(self.from_vectors, vectors))
         return known
+
+    def knowledge_by_class(self) -> dict[str, np.ndarray]:
+        """What a run keeps, so that a classifier can look up the classes that it has met."""
+        arrays = {"classes": np.concatenate([split.classes for split in self.dataset.splits])}
+        for field in ("semantics", "class_attributes"):
+            parts = [getattr(known, field) for known in self.knowledge.values()]
+            if parts[0] is not None:
+                arrays[field] = np.concatenate(parts)
+        return arrays
+
+    def _from_attributes(self, split: Split) -> Knowledge:
+        uses = {"semantics": self.model.head.needs_semantics, "class_attributes": uses_attributes(self.config)}
+        fields = [field for field, used in uses.items() if used and field not in self.from_vectors]
+        if not fields or self.attributes is None:
+            return Knowledge()
+        if self.attributes.by_image:
+            return Knowledge(image_attributes=rows_for(self.attributes, split.image_names))
+        return Knowledge(**dict.fromkeys(fields, rows_for(self.attributes, split.classes)))
 
     def _class_vectors(self) -> np.ndarray:
         settings, is_mini = self.config.semantics, self.dataset.benchmark == "miniimagenet"

@@ -1,8 +1,15 @@
 """The papers' recipes, from which the shipped experiments differ by a few lines."""
 
+import functools
+import math
+
 from ml_collections import ConfigDict
 
+from fsljax.data.benchmarks import TITLES
 from fsljax.defaults import default_config
+from fsljax.tables import Column
+
+_TENTHS = tuple(tenth / 10 for tenth in range(1, 10))
 
 
 def paper1(benchmark: str, shot: int) -> ConfigDict:
@@ -18,16 +25,37 @@ def paper1(benchmark: str, shot: int) -> ConfigDict:
     return config
 
 
-def use_feat(config: ConfigDict, benchmark: str) -> None:
-    """Turns a paper 1 recipe into FEAT's for ResNet-12 (Ye et al., 2020), which has no head stage."""
-    one_shot, tiered = config.episode.shot == 1, benchmark == "tieredimagenet"
+def choose_alpha(config: ConfigDict, _benchmark: str) -> None:
+    """Lets validation choose α, as paper 1 does. That needs the head stage."""
+    if config.head.epochs:
+        config.model.alpha = (0.3, 0.5, 0.7, 0.85, 0.95)
+
+
+def from_scratch(config: ConfigDict, _benchmark: str) -> None:
+    """Paper 1's Table 2: as many joint epochs as the head and joint stages have together."""
+    config.joint.epochs += config.head.epochs
+    config.joint.milestones = _TENTHS
     config.head.epochs = 0
-    config.joint.backbone_learning_rate, config.joint.learning_rate = 2e-4, 2e-3
-    config.feat.balance = 0.01 if one_shot and not tiered else 0.1
-    config.model.temperature = 32.0 if tiered and not one_shot else 64.0
-    config.feat.balance_temperature = 64.0 if tiered or one_shot else 32.0
-    if tiered and one_shot:
-        config.joint.milestones = tuple(tenth / 10 for tenth in range(1, 10))
+
+
+def use_feat(config: ConfigDict, benchmark: str) -> None:
+    """FEAT's own recipe (Ye et al., 2020). It has no head stage, unless that is the only one left."""
+    one_shot, tiered, conv4 = config.episode.shot == 1, benchmark == "tieredimagenet", config.model.backbone == "conv4"
+    if conv4:
+        balance, temperatures = (1.0, (64.0, 16.0)) if one_shot else (0.1, (32.0, 64.0))
+    elif one_shot:
+        balance, temperatures = 0.1 if tiered else 0.01, (64.0, 64.0)
+    else:
+        balance, temperatures = 0.1, (32.0, 64.0) if tiered else (64.0, 32.0)
+    config.feat.balance, (config.model.temperature, config.feat.balance_temperature) = balance, temperatures
+    for stage in (config.head, config.joint):
+        stage.update(optimizer="adam" if conv4 else "sgd", learning_rate=1e-3 if conv4 else 2e-3)
+        stage.weight_decay = 0.0 if conv4 else 5e-4
+        if conv4 or (tiered and one_shot):
+            stage.milestones = _TENTHS
+    config.joint.backbone_learning_rate = config.joint.learning_rate / 10
+    if config.joint.epochs:
+        config.head.epochs = 0
 
 
 def asl(shot: int, backbone: str = "conv4") -> ConfigDict:
@@ -43,8 +71,33 @@ def asl(shot: int, backbone: str = "conv4") -> ConfigDict:
     return config
 
 
-def use_agam(config: ConfigDict) -> None:
-    """Turns ASL's recipe into AGAM's (Huang et al., 2021): four episodes a step, 50,000 or 40,000 in all."""
+def use_agam(config: ConfigDict, _benchmark: str) -> None:
+    """AGAM's recipe (Huang et al., 2021): four episodes a step, and 50,000 or 40,000 where ASL has 60,000."""
+    share = 5 / 6 if config.episode.shot == 1 else 4 / 6
     config.episode.per_step = 4
-    config.joint.update(epochs=50 if config.episode.shot == 1 else 40, steps_per_epoch=250)
-    config.joint.milestones = tuple(done / config.joint.epochs for done in range(15, config.joint.epochs, 15))
+    config.joint.steps_per_epoch = max(1, config.joint.steps_per_epoch // 4)
+    config.joint.epochs = math.ceil(share * config.joint.epochs)
+    config.joint.milestones = tuple(done / share for done in config.joint.milestones if done < share)
+
+
+def paper1_columns(*benchmarks: str, way: int = 5, splits: tuple[str, ...] = ("test",)) -> list[Column]:
+    return [
+        Column(
+            f"{TITLES[benchmark]} {shot}-shot" + (f" {split}" if len(splits) > 1 else ""),
+            benchmark,
+            paper1(benchmark, shot),
+            {"episode.way": way, "episode.shot": shot},
+            split,
+        )
+        for benchmark in benchmarks
+        for shot in (1, 5)
+        for split in splits
+    ]
+
+
+def asl_columns(benchmark: str = "cub", backbone: str = "") -> list[Column]:
+    """With ResNet-12, unless a backbone is named. A named one is part of the column, and no override changes it."""
+    fixed = {"model.backbone": backbone} if backbone else {}
+    name = " ".join(filter(None, [TITLES[benchmark], backbone]))
+    recipe = functools.partial(asl, backbone=backbone or "resnet12-512")
+    return [Column(f"{name} {shot}-shot", benchmark, recipe(shot), {"episode.shot": shot, **fixed}) for shot in (1, 5)]

@@ -1,7 +1,6 @@
 """Testing a model, and writing down what was measured."""
 
 import importlib.metadata
-import io
 import platform
 import time
 from pathlib import Path
@@ -14,7 +13,8 @@ from fsljax.config import to_record
 from fsljax.evaluation.episodes import Trial
 from fsljax.evaluation.examples import attention_examples, grad_cam_examples
 from fsljax.evaluation.intervals import estimate
-from fsljax.files import digest, write_atomically, write_record
+from fsljax.files import digest, write_record
+from fsljax.formats.arrays import write_arrays
 from fsljax.models.few_shot import Variables
 from fsljax.problem import Problem
 from fsljax.weights import ALPHA, flat
@@ -54,9 +54,7 @@ def run_test(problem: Problem, variables: Variables, workdir: Path, **more: Any)
     if ALPHA in flat(variables):
         results["alpha"] = round(float(flat(variables)[ALPHA]), 6)
     if devices.is_writer():
-        content = io.BytesIO()
-        np.savez_compressed(content, **arrays)  # type: ignore[arg-type]
-        write_atomically(workdir / f"{name}.npz", content.getvalue())
+        write_arrays(workdir / f"{name}.npz", arrays)
         write_record(workdir / f"{name}.json", results)
     return results
 

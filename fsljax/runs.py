@@ -18,7 +18,8 @@ from fsljax.weights import WEIGHTS_FILE, read_weights
 
 RUN_FILE = "run.json"
 RESULTS_FILE = "results.json"
-_OUR_NAMES = (RESULTS_FILE, WEIGHTS_FILE, "pretrain", "head", "joint", "evaluations")
+CLASSES_FILE = "classes.npz"
+_OUR_NAMES = (RESULTS_FILE, CLASSES_FILE, WEIGHTS_FILE, "pretrain", "head", "joint", "evaluations")
 
 
 class FinishedRun(NamedTuple):
@@ -27,14 +28,16 @@ class FinishedRun(NamedTuple):
     record: dict[str, Any]
 
 
-def load_run(folder: Path) -> FinishedRun:
+def load_record(folder: Path) -> dict[str, Any]:
     if not (folder / RUN_FILE).is_file():
-        raise InputError(
-            f"{folder} is not a run of fsljax, since it has no {RUN_FILE}: name a workdir of `fsljax train`"
-        )
+        raise InputError(f"{folder} is not a run, since it has no {RUN_FILE}: name a workdir of `fsljax train`")
+    return read_record(folder / RUN_FILE)
+
+
+def load_run(folder: Path) -> FinishedRun:
+    record = load_record(folder)
     if not (folder / WEIGHTS_FILE).is_file():
         raise InputError(f"the run in {folder} has not finished: repeat its training command to resume it")
-    record = read_record(folder / RUN_FILE)
     return FinishedRun(from_record(record["config"]), read_weights(folder / WEIGHTS_FILE)[0], record)
 
 

@@ -35,10 +35,22 @@ def idle_settings(config: ConfigDict, model: FewShotModel) -> dict[str, str]:
         (own or hasattr(head, "temperature"), ["model.temperature"], f"the {name} head has no temperature"),
         (own or name == "feat", ["feat."], "model.head is not feat"),
         (not head.takes_maps or "pretrain" in stages, ["model.pooling"], f"the {name} head takes whole maps"),
-        (head.needs_semantics or uses_attributes(config), ["semantics.", "attributes."], f"the {name} head uses no semantics"),
-        (uses_attributes(config) or not (paths or config.semantics.encoder), ["attributes."], "model.attention uses none"),
+        (
+            head.needs_semantics or uses_attributes(config),
+            ["semantics.", "attributes."],
+            f"the {name} head uses no semantics",
+        ),
+        (
+            uses_attributes(config) or not (paths or config.semantics.encoder),
+            ["attributes."],
+            "model.attention uses none",
+        ),
         (head.needs_semantics or not config.attributes.path, ["semantics."], "attributes.path takes its place"),
-        (not paths or config.semantics.encoder or any(map(uses_names, paths)), ["semantics.names"], "the vectors are given"),
+        (
+            not paths or config.semantics.encoder or any(map(uses_names, paths)),
+            ["semantics.names"],
+            "the vectors are given",
+        ),
         (config.model.attention == "asl", ["asl."], "model.attention is not asl"),
         (config.asl.attributes, ["asl.predictor"], "ASL runs without attributes"),
         (config.asl.attributes and config.asl.predictor, ["asl.loss_weight"], "ASL runs without its predictor"),
@@ -49,10 +61,12 @@ def idle_settings(config: ConfigDict, model: FewShotModel) -> dict[str, str]:
         ({"head", "joint"} & set(stages), ["episode.train_way", "episode.per_step"], "no stage trains on episodes"),
         (stages or not config.model.init, ["seed"], "nothing is trained"),
         (not config.data.root.startswith("demo"), ["data.split"], "the demo has a fixed split"),
-    ]  # fmt: skip
+    ]
     for stage in STAGES:
         rules.append((stage in stages, [f"{stage}."], f"the {stage} stage does not run"))
-        rules.append((config[stage].schedule == "steps", [f"{stage}.milestones", f"{stage}.decay"], "the schedule is cosine"))  # fmt: skip
+        rules.append(
+            (config[stage].schedule == "steps", [f"{stage}.milestones", f"{stage}.decay"], "the schedule is cosine")
+        )
     idle = {
         key: reason
         for applies, prefixes, reason in rules

@@ -8,13 +8,14 @@ import numpy as np
 import safetensors.numpy
 from flax import traverse_util
 
+from fsljax.catalog import BACKBONES
 from fsljax.errors import InputError, listed, reading
 from fsljax.files import FORMAT_VERSION, check_format, write_atomically
 from fsljax.formats import authors
 from fsljax.formats.authors import Flat
 from fsljax.formats.pth import load_pth
 from fsljax.models.backbones import Backbone
-from fsljax.models.few_shot import Variables
+from fsljax.models.few_shot import FewShotModel, Variables
 
 WEIGHTS_FILE = "weights.safetensors"
 ALPHA = "constants/head/alpha"
@@ -41,6 +42,10 @@ def backbone_of(variables: Variables) -> Variables:
 
 def without_backbone(variables: Variables) -> Variables:
     return nested({name: value for name, value in flat(variables).items() if part_of(name) != "backbone"})
+
+
+def for_classifying(model: FewShotModel, variables: Variables) -> Variables:
+    return variables if model.attends_inside_backbone else without_backbone(variables)
 
 
 def merged(variables: Variables, newer: Variables) -> Variables:
@@ -76,10 +81,19 @@ def read_initial(path: Path, backbone: Backbone, channels: str = "auto", benchma
     return {name: value for file in files for name, value in flat(read_weights(file)[0]).items()}
 
 
+def read_pretrained(name: str, backbone: Backbone) -> Flat:
+    """The weights that a backbone comes with, if any."""
+    download = BACKBONES[name].pretrained
+    return download() | _pixel_statistics(backbone) if download else {}
+
+
+def _pixel_statistics(backbone: Backbone) -> Flat:
+    statistics = {"mean": backbone.pixel_mean, "std": backbone.pixel_std}
+    return {f"constants/backbone/pixels/{name}": np.array(values, np.float32) for name, values in statistics.items()}
+
+
 def _from_pytorch(tensors: Flat, backbone: Backbone, channels: str, benchmark: str | None) -> Flat:
-    weights = authors.translate(tensors)
-    weights["constants/backbone/pixels/mean"] = np.float32(backbone.pixel_mean)  # type: ignore[assignment]
-    weights["constants/backbone/pixels/std"] = np.float32(backbone.pixel_std)  # type: ignore[assignment]
+    weights = authors.translate(tensors) | _pixel_statistics(backbone)
     if channels == "auto":  # FEAT, and paper 1 after it, fed tieredImageNet to the network as BGR.
         classes = authors.pretraining_classes(tensors)
         tiered = classes == _TIERED_TRAINING_CLASSES or (classes not in (64, 80) and benchmark == "tieredimagenet")

@@ -18,21 +18,9 @@ from fsljax.progress import progress
 Encoded = str | bytes | np.ndarray  # A path, a file's content, or RGB pixels.
 
 MOST_PIXELS = 120_000_000
-_HEIC_SUFFIXES = (".heic", ".heif")
-_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jpe",
-    ".jfif",
-    ".png",
-    ".webp",
-    ".tif",
-    ".tiff",
-    ".bmp",
-    ".gif",
-    ".ppm",
-    ".pgm",
-    ".avif",
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff"),
+    *(".bmp", ".gif", ".ppm", ".pgm", ".avif", ".heic", ".heif"),
 )
 # Pillow knows more, but some of its readers start other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
@@ -86,7 +74,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def find_images(folder: Path | str, _above: tuple[str, ...] = ()) -> list[str]:
-    """Every image below `folder`, in sorted order. A file without an extension counts if it starts as an image."""
+    """Every image below `folder`, in sorted order. One with a strange extension counts by its content."""
     real = os.path.realpath(folder)
     if real in _above:  # A link that leads back up.
         return []
@@ -97,14 +85,17 @@ def find_images(folder: Path | str, _above: tuple[str, ...] = ()) -> list[str]:
                 continue
             if entry.is_dir():
                 found += find_images(entry.path, (*_above, real))
-            elif entry.name.lower().endswith(_SUFFIXES + _HEIC_SUFFIXES) or _starts_as_image(entry):
+            elif entry.name.lower().endswith(IMAGE_SUFFIXES) or _starts_as_image(entry):
                 found.append(entry.path)
     return found
 
 
 def _starts_as_image(entry: os.DirEntry[str]) -> bool:
+    if not entry.is_file():
+        return False
     try:
-        return entry.is_file() and Image.open(entry.path, formats=_FORMATS).close() is None  # type: ignore[func-returns-value]
+        with Image.open(entry.path, formats=_FORMATS):
+            return True
     except Image.DecompressionBombError:
         return True
     except (OSError, ValueError):
@@ -112,14 +103,20 @@ def _starts_as_image(entry: os.DirEntry[str]) -> bool:
 
 
 def open_image(encoded: Encoded) -> Image.Image:
-    """The image as a viewer shows it: upright, 8-bit RGB, on white where it is transparent."""
     if isinstance(encoded, np.ndarray):
-        image = Image.fromarray(encoded)
-    else:
-        image = _open_file(encoded if isinstance(encoded, bytes) else Path(encoded).read_bytes())
-        if image.width * image.height > MOST_PIXELS:
-            raise ValueError(f"its {image.width}×{image.height} pixels are over the limit of {MOST_PIXELS:,}")
-        ImageOps.exif_transpose(image, in_place=True)
+        if encoded.dtype not in (np.uint8, np.uint16):
+            raise ValueError(f"its pixels are {encoded.dtype}, and must be uint8")
+        return as_seen(Image.fromarray(encoded))
+    return as_seen(_open_file(encoded if isinstance(encoded, bytes) else Path(encoded).read_bytes()))
+
+
+def as_seen(image: Image.Image) -> Image.Image:
+    """The image as a viewer shows it: upright, 8-bit RGB, on white where it is transparent."""
+    if image.width * image.height > MOST_PIXELS:
+        raise ValueError(f"its {image.width}×{image.height} pixels are over the limit of {MOST_PIXELS:,}")
+    image.load()  # Only then does a PNG know its metadata.
+    if image.format == "TIFF" or not {"exif", "xmp"}.isdisjoint(image.info):
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255.
         image = Image.fromarray(np.clip(np.rint(np.asarray(image) / 257), 0, 255).astype(np.uint8))
     if image.mode == "F":

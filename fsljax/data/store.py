@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from fsljax.data import benchmarks
 from fsljax.data.images import Resize, decode_in_batches, unreadable
+from fsljax.data.layouts import open_source
 from fsljax.data.source import Source
 from fsljax.errors import InputError, listed
 from fsljax.files import cached, digest, write_rows
@@ -123,6 +125,11 @@ class Dataset:
         np.save(folder / "sizes.npy", np.concatenate(sizes))
         np.save(folder / "hashes.npy", np.concatenate(hashes))
         (folder / "names.json").write_text(json.dumps([classes.tolist(), names]))
+
+
+def open_dataset(data: ConfigDict) -> Dataset:
+    """The data set that a config's `data` section names."""
+    return Dataset(open_source(data.root, data.split), Resize(data.image_size, data.resize), data.images_per_class)
 
 
 def _read(split: str, folder: Path) -> Split:

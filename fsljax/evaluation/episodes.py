@@ -15,7 +15,7 @@ from fsljax.evaluation.embedding import embed_split
 from fsljax.models.few_shot import FewShotModel, Variables
 from fsljax.progress import progress
 from fsljax.semantics.knowledge import Knowledge, make_task, query_labels
-from fsljax.weights import without_backbone
+from fsljax.weights import for_classifying
 
 TRAIN_STREAM, VALIDATION_STREAM, TEST_STREAM = range(3)
 
@@ -65,8 +65,7 @@ def score_episodes(
     def grouped(array: np.ndarray) -> np.ndarray:
         return np.resize(array, (-(-count // (steps * batch)), steps, batch, array.shape[-1]))
 
-    variables = variables if model.attends_inside_backbone else without_backbone(variables)
-    variables, knowledge = devices.replicate((variables, knowledge))
+    variables, knowledge = devices.replicate((for_classifying(model, variables), knowledge))
     classes, split_rows = map(grouped, episodes)
     chunks, outcomes = feed.chunks(split_rows if rows is None else grouped(rows)), []
     for index, chunk in enumerate(progress("episodes", len(classes), chunks, unit_scale=steps * batch)):

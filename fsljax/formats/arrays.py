@@ -1,13 +1,16 @@
 """NumPy's .npy and .npz files, with declared sizes checked before memory is taken."""
 
+import io
 import math
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
 from fsljax.errors import reading
+from fsljax.files import write_atomically
 
 MOST_BYTES = 16 << 30  # tieredImageNet's largest array has 9.5 GB.
 
@@ -25,6 +28,12 @@ def load_npz(path: Path) -> dict[str, np.ndarray]:
             member.filename.removesuffix(".npy"): _read_array(archive.open(member), member.file_size)
             for member in archive.infolist()
         }
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    content = io.BytesIO()
+    np.savez_compressed(content, **arrays)
+    write_atomically(path, content.getvalue())
 
 
 def _read_array(file: IO[bytes], file_size: int) -> np.ndarray:

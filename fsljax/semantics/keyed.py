@@ -56,10 +56,10 @@ def rows_for(keyed: Keyed, wanted: Sequence[str]) -> np.ndarray:
     return as_finite(keyed.values[np.array(rows)], wanted, keyed.origin)
 
 
-def as_finite(values: np.ndarray, keys: Sequence[str], origin: str) -> np.ndarray:
+def as_finite(values: np.ndarray, keys: Sequence[object], origin: str) -> np.ndarray:
     if values.dtype.kind not in "biuf":
         raise InputError(f"{origin} holds {values.dtype} where numbers belong")
-    values = values.astype(np.float32)
+    values = values.astype(np.float32, copy=False)
     if broken := [keys[index] for index in np.flatnonzero(~np.isfinite(values).all(1))]:
         raise InputError(f"{origin} has values that are not numbers for {listed(broken)}")
     return values

@@ -60,7 +60,9 @@ class _Loop:
         self.run_steps = compile_steps(stage.loss, optimizer, stacked=self.stacked)
         self.context = devices.replicate(stage.context)
 
-        zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(optimizer.init, candidates[0]["params"]))  # fmt: skip
+        zeros = jax.tree.map(
+            lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(optimizer.init, candidates[0]["params"])
+        )
         states = [State(variables, zeros) for variables in candidates]
         state = jax.tree.map(lambda *leaves: np.stack(leaves), *states) if self.stacked else states[0]
         fresh = _Progress(state, candidates[0], np.zeros((self.epochs, len(candidates), len(METRICS))))

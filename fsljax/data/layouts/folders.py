@@ -33,7 +33,7 @@ def labelled_files(table_path: Path, images: Path) -> dict[str, list[str]]:
     for row, name, label in zip(table.rows, table.keys(*FILE_COLUMNS), table.column(*LABEL_COLUMNS), strict=True):
         if spellings.setdefault(label.casefold(), label) != label:
             raise table.error(row, f"'{label}' is spelled '{spellings[label.casefold()]}' above: use one spelling")
-        classes[label].append(f"{images}/" + name.replace("\\", "/"))
+        classes[label].append(str(images / name.replace("\\", "/")))
     return dict(classes)
 
 

@@ -1,0 +1,20 @@
+"""Paper 1, Table 8: wrong labels in the support, in training and in testing.
+
+fsljax reproduce table8 --config.data.root=MINIIMAGENET
+"""
+
+from fsljax import recipes
+from fsljax.tables import Column, Row, Table
+
+
+def get_table():
+    rows = [
+        Row("PN", {"model.head": "proto"}, "62.61 ± 0.22"),
+        Row("Only sample attention", {"model.head": "sample_only"}, "70.48 ± 0.20"),
+    ]
+    columns = [
+        Column(label, "miniimagenet", recipes.paper1("miniimagenet", 5), {"episode.shot": 5, "noise.kind": kind})
+        for label, kind in [("paper's noise", "paper"), ("symmetric noise", "symmetric"), ("clean", "none")]
+    ]
+    note = "Published figures are those of Baran and Cinbis (2022), with ResNet-12."
+    return Table("Table 8: noisy support samples, 5-way 5-shot", columns, rows, note)

@@ -1,0 +1,1 @@
+"""Classifying and auditing a user's own images."""

@@ -1,0 +1,205 @@
+"""A classifier from a few labelled images of each class."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from fsljax import weights
+from fsljax.classify.calibration import calibration_error, fit_temperature, softmax
+from fsljax.classify.class_knowledge import describe_classes
+from fsljax.classify.encoder import Encoder
+from fsljax.classify.inputs import ImageLike, Labelled, gather_images, gather_labelled
+from fsljax.config import from_record, to_record
+from fsljax.data.images import unreadable
+from fsljax.errors import InputError, listed, reading
+from fsljax.models.few_shot import FewShotModel, Variables
+from fsljax.models.task import Task
+from fsljax.semantics.knowledge import Knowledge
+
+_MOST_FOLDS = 50
+_PAIR_BYTES_PER_BATCH = 64 << 20  # A head may pair every query with every class.
+
+
+class Prediction(NamedTuple):
+    path: str
+    labels: list[str]  # The likeliest first. Empty if the image is unreadable.
+    probabilities: list[float]
+    problem: str = ""
+
+    @property
+    def label(self) -> str | None:
+        return self.labels[0] if self.labels else None
+
+
+class HeldOut(NamedTuple):
+    """The logits of support images, each classified without itself. A class's only image cannot be."""
+
+    rows: np.ndarray
+    logits: Float[np.ndarray, "rows way"]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _classify(model: FewShotModel, variables: Variables, task: Task) -> Array:
+    return model.apply(variables, task, method="classify").logits  # type: ignore[union-attr]
+
+
+@dataclasses.dataclass(eq=False)
+class Classifier:
+    """Make one with `fit` or `load`."""
+
+    encoder: Encoder
+    classes: list[str]
+    paths: list[str]  # Of the support images, class by class.
+    labels: np.ndarray
+    features: np.ndarray
+    knowledge: Knowledge
+    temperature: float = 1.0
+    unreadable: dict[str, str] = dataclasses.field(default_factory=dict)  # Support images that were left out.
+
+    @classmethod
+    def fit(
+        cls,
+        support: Labelled,
+        model: str | Path | None = None,
+        *,
+        labels: str | Path | None = None,
+        names: str | Path = "",
+        semantics: str | Path = "",
+        attributes: str | Path = "",
+        skip_unreadable: bool = False,
+    ) -> "Classifier":
+        """
+        Args:
+            support: a folder of class folders, a folder with a CSV of labels, or images by label.
+            model: the workdir of a finished run. By default, DINOv2-small.
+            labels: that CSV, if it is not the folder's only one.
+            names: for a semantic head, a table of class with name or description.
+            semantics: for a semantic head, class vectors or GloVe, in place of the run's source.
+            attributes: for a run trained on attributes, a table of them by class.
+            skip_unreadable: list unreadable images in `unreadable`, and do not raise.
+        """
+        by_class, _ = gather_labelled(support, labels)
+        classes, encoder, run = list(by_class), Encoder.load(model), None if model is None else Path(model).expanduser()
+        knowledge = describe_classes(encoder, run, classes, str(names), str(semantics), str(attributes))
+        paths = [name for images in by_class.values() for name in images.names]
+        numbers = np.repeat(np.arange(len(classes)), [len(images.names) for images in by_class.values()])
+        features, problems = {}, {}
+        for batch in encoder.embed([item for images in by_class.values() for item in images.items]):
+            features |= batch.features
+            problems |= {paths[position]: problem for position, problem in batch.problems.items()}
+            if problems and not skip_unreadable:
+                raise unreadable(*next(iter(problems.items())))
+        kept = list(features)
+        if empty := [classes[number] for number in np.setdiff1d(np.arange(len(classes)), numbers[kept])]:
+            causes = f" ({listed((f'{path}: {why}' for path, why in problems.items()), 3)})" if problems else ""
+            raise InputError(f"the classes {listed(empty)} have no readable image{causes}: add one or remove them")
+        stacked = np.stack(list(features.values()))
+        fitted = cls(
+            encoder, classes, [paths[at] for at in kept], numbers[kept], stacked, knowledge, unreadable=problems
+        )
+        fitted.temperature = fit_temperature(fitted.held_out.logits, fitted.labels[fitted.held_out.rows])
+        return fitted
+
+    def predict(self, images: ImageLike | Iterable[ImageLike], top: int = 1) -> list[Prediction]:
+        """One prediction for each file, each image below a folder, and each image in memory."""
+        return list(self.stream(images, top))
+
+    def stream(self, images: ImageLike | Iterable[ImageLike], top: int = 1) -> Iterator[Prediction]:
+        """As `predict`, in bounded memory."""
+        names, items = gather_images(images)
+        for batch in self.encoder.embed(items):
+            done = {position: Prediction(names[position], [], [], why) for position, why in batch.problems.items()}
+            probabilities = self.probabilities(self.logits(list(batch.features.values())))
+            for position, row in zip(batch.features, probabilities, strict=True):
+                best = np.argsort(-row, kind="stable")[:top]
+                done[position] = Prediction(names[position], [self.classes[at] for at in best], row[best].tolist())
+            yield from (done[position] for position in sorted(done))
+
+    def logits(self, features: Iterable[np.ndarray], without: np.ndarray | None = None) -> Float[np.ndarray, "n way"]:
+        """The head's logits for embedded images, with the support images in `without` left out."""
+        task, model, queries = self._task, self.encoder.model, np.array(list(features))
+        if without is not None:
+            mask = np.array(task.mask)
+            mask[self.labels[without], self._ranks[without]] = False
+            task = task._replace(mask=mask)  # type: ignore[arg-type]
+        size = int(np.clip(_PAIR_BYTES_PER_BATCH // (len(self.classes) * self.features[0].nbytes), 1, 256))
+        results = [np.zeros((0, len(self.classes)), np.float32)]
+        for first in range(0, len(queries), size):
+            batch = np.resize(queries[first : first + size], (size, *queries.shape[1:]))
+            results.append(np.asarray(_classify(model, self._head_variables, task._replace(query=batch))))  # type: ignore[arg-type]
+        return np.concatenate(results)[: len(queries)]
+
+    def probabilities(self, logits: Float[np.ndarray, "n way"]) -> Float[np.ndarray, "n way"]:
+        return softmax(logits / self.temperature)
+
+    @functools.cached_property
+    def held_out(self) -> HeldOut:
+        """Each round leaves one image of every class out (of a class with over 50, every 50th)."""
+        rows = np.flatnonzero(np.bincount(self.labels)[self.labels] > 1)
+        folds, logits = self._ranks[rows] % _MOST_FOLDS, np.zeros((len(rows), len(self.classes)), np.float32)
+        for fold in np.unique(folds):
+            left_out = rows[folds == fold]
+            logits[folds == fold] = self.logits(self.features[left_out], without=left_out)
+        return HeldOut(rows, logits)
+
+    def held_out_quality(self) -> tuple[float, float] | None:
+        """Leave-one-out accuracy (0 to 1) and calibration error, if some class has two images."""
+        rows, logits = self.held_out
+        if not len(rows):
+            return None
+        right = logits.argmax(1) == self.labels[rows]
+        return float(right.mean()), calibration_error(self.probabilities(logits).max(1), right)
+
+    @functools.cached_property
+    def _ranks(self) -> np.ndarray:
+        return np.arange(len(self.labels)) - np.searchsorted(self.labels, self.labels)
+
+    @functools.cached_property
+    def _head_variables(self) -> Variables:
+        return jax.device_put(weights.for_classifying(self.encoder.model, self.encoder.variables))
+
+    @functools.cached_property
+    def _task(self) -> Task:
+        shape, places = (len(self.classes), self._ranks.max() + 1), (self.labels, self._ranks)
+        support, mask = np.zeros(shape + self.features.shape[1:], self.features.dtype), np.zeros(shape, bool)
+        support[places], mask[places] = self.features, True
+        by_class = self.knowledge.class_attributes
+        attributes = None if by_class is None else np.repeat(np.asarray(by_class)[:, None], shape[1], axis=1)
+        return Task(*jax.device_put((support, support[:0, 0], mask, self.knowledge.semantics, attributes)))
+
+    def save(self, path: str | Path) -> None:
+        """One safetensors file with all that predicting needs, the backbone included."""
+        known = {kind: values for kind, values in self.knowledge._asdict().items() if values is not None}
+        arrays = {
+            **self.encoder.variables,
+            "support": {"labels": self.labels, "features": self.features},
+            "known": known,
+        }
+        config = to_record(self.encoder.config)
+        facts = {"classes": self.classes, "paths": self.paths, "temperature": self.temperature, "config": config}
+        weights.save_weights(Path(path).expanduser(), arrays, classifier=json.dumps(facts))
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Classifier":
+        path = Path(path).expanduser()
+        arrays, metadata = weights.read_weights(path)
+        if "classifier" not in metadata:
+            raise InputError(f"{path} holds weights and not a classifier: make one with `fsljax fit`")
+        with reading(path, "a classifier"):
+            facts, support, known = json.loads(metadata["classifier"]), arrays.pop("support"), arrays.pop("known", {})
+            encoder = Encoder(from_record(facts["config"]), arrays)
+            return cls(
+                encoder,
+                facts["classes"],
+                facts["paths"],
+                **support,
+                knowledge=Knowledge(**known),
+                temperature=facts["temperature"],
+            )

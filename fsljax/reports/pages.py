@@ -1,0 +1,28 @@
+"""Self-contained HTML pages. Every value is escaped, so users' text stays text."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from fsljax.files import write_atomically
+
+
+def _data_url(picture: bytes | np.ndarray) -> str:
+    """For a PNG file's content, or for pixels."""
+    if isinstance(picture, bytes):
+        return f"data:image/png;base64,{base64.b64encode(picture).decode()}"
+    content = io.BytesIO()
+    Image.fromarray(picture).save(content, "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters["data_url"] = _data_url
+    write_atomically(path, environment.get_template(template).render(values).encode(errors="backslashreplace"))

@@ -1,0 +1,97 @@
+"""One page for a folder of tables, or for a single run."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fsljax.errors import InputError
+from fsljax.files import read_record, write_atomically
+from fsljax.formats.arrays import load_npz
+from fsljax.reports import figures
+from fsljax.reports.pages import write_page
+from fsljax.reports.tables import TABLE_SUFFIX, Record, to_grid, write_formats
+
+_STRONGEST_ATTRIBUTES = 5
+
+
+def write_report(folder: Path) -> Path:
+    """Writes `report/index.html`, with its tables and figures as files beside it."""
+    tables = {
+        path.name.removesuffix(TABLE_SUFFIX): read_record(path) for path in sorted(folder.glob(f"*{TABLE_SUFFIX}"))
+    }
+    if (folder / "results.json").is_file():
+        tables["results"] = _run_as_table(folder)
+    if not tables:
+        raise InputError(f"{folder} holds no finished run or table: name a workdir of `fsljax train` or `reproduce`")
+    out, sections = folder / "report", []
+    for name, record in tables.items():
+        write_formats(record, out / name)
+        groups, shown = [], []
+        for label, column in record["measured"].items():
+            runs = {row: folder / cell["runs"][0] for row, cell in column["cells"].items() if "runs" in cell}
+            if runs and runs not in shown:  # Validation and test columns share their runs.
+                shown.append(runs)
+                groups.append({"label": label, **_figures(runs, out, f"{name} {label}")})
+        sections.append({"grid": to_grid(record), "groups": groups})
+    write_page(out / "index.html", "report.html", title=f"fsljax: {folder.resolve().name}", sections=sections)
+    return out / "index.html"
+
+
+def _run_as_table(folder: Path) -> Record:
+    results = read_record(folder / "results.json")
+    config, runs = results["config"], {results["config"]["model"]["head"]: "."}
+    if "baseline" in results:
+        runs = {results["baseline"]["head"]: f"baseline-{results['baseline']['head']}", **runs}
+    setup = f"{results['data']['layout']}; {config['model']['backbone']}; {results['device']}"
+    measured: Record = {split: {"setup": setup, "cells": {}} for split in ("test", "val")}
+    for head, run in runs.items():
+        found = read_record(folder / run / "results.json")
+        for split, column in measured.items():
+            column["cells"][head] = {
+                **found[split],
+                "alpha": [found["alpha"]] if "alpha" in found else [],
+                "runs": [run],
+            }
+    rows = [{"label": head, "cited": False, "published": {}} for head in runs]
+    title = f"{config['episode']['way']}-way {config['episode']['shot']}-shot accuracy (%)"
+    return {"title": title, "note": "", "columns": list(measured), "rows": rows, "measured": measured}
+
+
+def _figures(runs: Mapping[str, Path], out: Path, prefix: str) -> dict[str, Any]:
+    def saved(name: str, png: bytes) -> bytes:
+        write_atomically(out / (re.sub(r"[^a-z0-9]+", "-", f"{prefix} {name}".lower()) + ".png"), png)
+        return png
+
+    results = {label: read_record(run / "results.json") for label, run in runs.items()}
+    examples = {label: load_npz(runs[label] / found["test"]["details"]) for label, found in results.items()}
+    stages = {
+        label: trained
+        for label, found in results.items()
+        if (trained := {name: stage for name, stage in found["stages"].items() if "history" in stage})
+    }
+    heated = {label: found for label, found in examples.items() if "heat" in found}
+    return {
+        "curves": stages and saved("curves", figures.learning_curves(stages)),
+        "grad_cam": heated and saved("grad cam", figures.grad_cam(heated)),
+        "attention": {
+            label: (
+                saved(f"{label} support", figures.support_attention(found)),
+                saved(f"{label} histogram", figures.attention_histogram(found)),
+            )
+            for label, found in examples.items()
+            if "attention" in found
+        },
+        "attributes": {label: _strongest(found) for label, found in examples.items() if "attribute_names" in found},
+    }
+
+
+def _strongest(examples: figures.Examples) -> list[tuple[np.ndarray, str, str]]:
+    names = examples["attribute_names"]
+    texts = [
+        ", ".join(f"{names[index]} {values[index]:.2f}" for index in np.argsort(-values)[:_STRONGEST_ATTRIBUTES])
+        for values in examples["predicted_attributes"]
+    ]
+    return list(zip(examples["query_images"], examples["query_names"], texts, strict=True))
