@@ -86,7 +86,7 @@ def cached(kind: str, key: Any, build: Callable[[Path], None], load: Callable[[P
         partial.mkdir()
         try:
             build(partial)
-            for path in partial.iterdir():  # After a power cut a renamed file could hold zeros.
+            for path in filter(Path.is_file, partial.iterdir()):  # After a power cut they could hold zeros.
                 with path.open("rb+") as file:
                     os.fsync(file.fileno())
             partial.rename(folder)

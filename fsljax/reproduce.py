@@ -122,7 +122,8 @@ def _accuracy(repeats: Sequence[Experiment], split: str, folder: Path) -> tuple[
     names, all_results, accuracies = [], [], []
     for experiment in repeats:
         config = experiment.config
-        name = f"runs/{config.model.head}-{config.episode.way}way-{config.episode.shot}shot-{digest(experiment.identity)[:8]}"
+        episode, identity = config.episode, digest(experiment.identity)[:8]
+        name = f"runs/{config.model.head}-{episode.way}way-{episode.shot}shot-{identity}"
         finished = folder / name / runs.RESULTS_FILE
         results = read_record(finished) if devices.on_any_host(finished.exists()) else None
         if results is None or results["config"]["eval"] != config.eval.to_dict():

@@ -14,7 +14,7 @@ import numpy as np
 from fsljax.errors import InputError, listed, reading
 from fsljax.files import write_atomically
 
-_MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")
 
 
 class Row(NamedTuple):
@@ -59,15 +59,20 @@ class Table:
     def numbers(self, columns: Sequence[int]) -> np.ndarray:
         """These columns as float32, written with decimal points or with decimal commas."""
         cells = [(row, column) for row in self.rows for column in columns]
-        commas = [(row, row.cells[column]) for row, column in cells if "," in row.cells[column]]
-        if commas:
-            row, example = commas[0]
-            if any("." in row.cells[column] for row, column in cells):
-                raise self.error(row, f"'{example}' has a comma, but the table has decimal points: use one kind")
-            if self.delimiter != ";" and all(_MAY_BE_THOUSANDS.fullmatch(text) for _, text in commas):
-                raise self.error(row, f"the comma in '{example}' may mark decimals or thousands: use a point or none")
+        self._check_separators([(row, row.cells[column]) for row, column in cells])
         values = [self._number(row, column) for row, column in cells]
         return np.array(values, np.float32).reshape(len(self.rows), len(columns))
+
+    def _check_separators(self, cells: list[tuple[Row, str]]) -> None:
+        commas, points = ([(row, text) for row, text in cells if mark in text] for mark in ",.")
+        if commas and points:
+            row, text = commas[0]
+            raise self.error(row, f"'{text}' has a comma, but the table has decimal points: use one kind")
+        # Where semicolons part the cells, it is the point that may group thousands.
+        mark, unusual = ("point", points) if self.delimiter == ";" else ("comma", commas)
+        if unusual and all(_MAY_BE_THOUSANDS.fullmatch(text) for _, text in unusual):
+            row, text = unusual[0]
+            raise self.error(row, f"the {mark} in '{text}' may mark decimals or thousands: write it the other way")
 
     def _number(self, row: Row, column: int) -> float:
         try:

@@ -59,10 +59,9 @@ def restore_checkpoint(folder: Path, like: Any) -> Any | None:
     """The newest sound checkpoint, in the structure of `like`. None if none was ever completed."""
     saved, expected, damaged = _complete(folder.absolute()), _by_name(like), []
     for target in reversed(saved):
-        record = read_record(target / "record.json")
         try:
             arrays = {name: np.asarray(array) for name, array in _checkpointer().restore(target / "arrays").items()}
-            if digest(arrays) != record["digest"]:
+            if digest(arrays) != read_record(target / "record.json")["digest"]:
                 raise ValueError("its content has changed")
         except Exception:  # Orbax and TensorStore raise many kinds.
             log.warning(f"Warning: the checkpoint {target} is damaged.")

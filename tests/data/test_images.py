@@ -1,0 +1,116 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from fsljax.data.images import Resize, decode, find_images
+
+RAMP = np.linspace(10, 245, 24 * 32).reshape(24, 32).astype(np.uint8)
+CLEAN = Image.fromarray(np.stack([RAMP, RAMP[::-1], RAMP // 2], -1))
+GREY = Image.fromarray(RAMP)
+
+
+def encoded(image, kind="PNG", **options):
+    content = io.BytesIO()
+    image.save(content, kind, **options)
+    return content.getvalue()
+
+
+def pixels(content):
+    decoded = decode([content], Resize(16))
+    assert not decoded.problems
+    return decoded.pixels[0].astype(int)
+
+
+def turned(kind, **options):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return encoded(CLEAN.rotate(90, expand=True), kind, exif=exif, **options)
+
+
+def with_transparent_half():
+    hidden, shown = np.array(CLEAN.convert("RGBA")), np.array(CLEAN)
+    hidden[:12], shown[:12] = 0, 255
+    return encoded(Image.fromarray(hidden)), Image.fromarray(shown)
+
+
+VARIANTS = {
+    "webp": (encoded(CLEAN, "WEBP", lossless=True), CLEAN, 0),
+    "tiff": (encoded(CLEAN, "TIFF"), CLEAN, 0),
+    "bmp": (encoded(CLEAN, "BMP"), CLEAN, 0),
+    "cmyk jpeg": (encoded(CLEAN.convert("CMYK"), "JPEG", quality=100), CLEAN, 3),
+    "grey": (encoded(GREY), GREY.convert("RGB"), 0),
+    "palette": (encoded(GREY.convert("P")), GREY.convert("RGB"), 0),
+    "16-bit png": (encoded(Image.fromarray(RAMP.astype(np.uint16) * 257)), GREY.convert("RGB"), 0),
+    "16-bit tiff": (encoded(Image.fromarray(RAMP.astype(np.uint16) * 257), "TIFF"), GREY.convert("RGB"), 0),
+    "transparent": (*with_transparent_half(), 0),
+    "turned jpeg": (turned("JPEG", quality=100, subsampling=0), CLEAN, 3),
+    "turned png": (turned("PNG"), CLEAN, 0),
+    "turned tiff": (turned("TIFF"), CLEAN, 0),
+    "turned webp": (turned("WEBP", lossless=True), CLEAN, 0),
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_real_files_give_the_clean_pixels(name):
+    content, clean, tolerance = VARIANTS[name]
+    assert np.abs(pixels(content) - pixels(encoded(clean))).max() <= tolerance
+
+
+def test_evaluation_resizing():
+    wide = Image.fromarray(np.random.RandomState(0).randint(256, size=(150, 200, 3), dtype=np.uint8))
+    bilinear = Image.Resampling.BILINEAR
+    assert np.array_equal(Resize(84)(wide), wide.resize((122, 92), bilinear).crop((19, 4, 103, 88)))
+    assert np.array_equal(Resize(84, "squeeze")(wide), wide.resize((92, 92), bilinear).crop((4, 4, 88, 88)))
+    exact = wide.crop((0, 0, 84, 84))
+    assert np.array_equal(Resize(84)(exact), exact)
+
+
+def declared_png(width, height):
+    header = b"IHDR" + struct.pack(">II", width, height) + encoded(GREY)[24:29]
+    return encoded(GREY)[:12] + header + struct.pack(">I", zlib.crc32(header)) + encoded(GREY)[33:]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (b"<html>quota</html>", "not an image"),
+        (encoded(CLEAN, "EPS"), "not an image"),
+        (encoded(CLEAN.resize((200, 200)), "JPEG")[:900], "truncated"),
+        (declared_png(12_000, 12_000), "over the limit"),
+        (declared_png(90_000, 90_000), "exceeds limit"),
+        (encoded(Image.new("L", (900_000, 1))), "too thin"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_image_is_named_and_its_neighbour_still_decodes(content, cause):
+    decoded = decode([content, encoded(CLEAN)], Resize(16))
+    assert list(decoded.problems) == [0]
+    assert cause in decoded.problems[0]
+    assert np.array_equal(decoded.pixels[1], pixels(encoded(CLEAN)))
+
+
+def test_heic_needs_its_extra(monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    assert "'.[heic]'" in decode([b"\0\0\0\x18ftypheic" + bytes(40)], Resize(16)).problems[0]
+
+
+def test_heic_decodes_with_its_extra():
+    content = io.BytesIO()
+    pytest.importorskip("pillow_heif").from_pillow(CLEAN).save(content, quality=-1, chroma=444)
+    assert np.abs(pixels(content.getvalue()) - pixels(encoded(CLEAN))).max() <= 3
+
+
+def test_finding_skips_clutter_and_loops(tmp_path):
+    wanted = ["a b/deep/é 猫.JPG", "no_extension", "png.jpeg", "wrong.dat"]
+    for name in [*wanted, ".DS_Store", "._png.jpeg", "__MACOSX/x.jpg"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(encoded(CLEAN))
+    (tmp_path / "Thumbs.db").write_bytes(b"\xd0\xcf\x11\xe0" + bytes(600))
+    (tmp_path / "notes.txt").write_text("hello")
+    (tmp_path / "a b" / "up").symlink_to(tmp_path)
+    assert find_images(tmp_path) == [str(tmp_path / name) for name in wanted]

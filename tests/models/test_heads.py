@@ -1,0 +1,106 @@
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+from fsljax import default_config
+from fsljax.catalog import BUILT_IN_HEADS, build_model
+from fsljax.config import with_overrides
+from fsljax.models.attention import Agam
+from fsljax.models.heads.feat import Feat, SetAttention
+from fsljax.models.heads.matching import Matching
+from fsljax.models.heads.relation import Relation
+from fsljax.models.heads.semantic import SemanticHead
+from fsljax.models.task import Task
+
+MODELS = [
+    *({"model.head": head} for head in sorted(BUILT_IN_HEADS)),
+    {"model.attention": "asl"},
+    {"model.attention": "agam", "model.head": "proto"},
+    {"model.attention": "asl", "model.head": "relation", "asl.every_block": True},
+]
+
+
+def random_task(way=3, shot=4, item=(16, 16, 3), scale=255):
+    random = np.random.RandomState(0)
+    support, query, semantics = (
+        random.rand(way, shot, *item) * scale,
+        random.rand(2 * way, *item) * scale,
+        random.rand(way, 7),
+    )
+    task = Task(support, query, np.ones((way, shot), bool), semantics, semantics[:, None].repeat(shot, 1))
+    return jax.tree.map(jax.numpy.asarray, task._replace(query_labels=np.arange(way).repeat(2)))
+
+
+@pytest.mark.parametrize("overrides", MODELS, ids=str)
+def test_logits_depend_on_neither_other_queries_nor_masked_shots(overrides):
+    small = {"model.backbone": "conv4", "model.widths": (8, 8), "model.precision": "float32"}
+    model, task = build_model(with_overrides(default_config(), small | overrides)), random_task()
+    variables = jax.jit(functools.partial(model.init, train=False))(jax.random.key(0), task)
+    logits = jax.jit(lambda task: model.apply(variables, task, train=False).logits)
+    reference = logits(task)
+    assert np.ptp(reference[0]) > 0
+
+    others_changed = logits(task._replace(query=task.query.at[1:].set(255 - task.query[1:] / 3)))
+    np.testing.assert_allclose(others_changed[0], reference[0], rtol=1e-6)
+    assert not np.array_equal(others_changed[1], reference[1])
+
+    mask = task.mask.at[:, 2:].set(False)
+    padded = logits(task._replace(mask=mask, support=task.support.at[:, 2:].set(0)))
+    short = task._replace(
+        support=task.support[:, :2], mask=mask[:, :2], support_attributes=task.support_attributes[:, :2]
+    )
+    np.testing.assert_allclose(padded, logits(short), rtol=1e-3, atol=1e-5)
+
+
+def test_prototypical_network_on_known_values():
+    task = Task(np.array([[[0.0, 0], [2, 0]], [[0, 3], [0, 5]]]), np.array([[1.0, 2]]), np.ones((2, 2), bool))
+    assert SemanticHead(temperature=2).apply({}, task, train=False).logits.tolist() == [[-2, -2.5]]
+
+
+def test_am3_mixes_by_its_predicted_alpha():
+    head, task = SemanticHead(prior="learned", temperature=1), random_task(item=(5,), scale=1)
+    params = head.init(jax.random.key(0), task, train=False)["params"]
+
+    def two_layers(inputs, layers):
+        hidden = np.maximum(inputs @ layers["hidden"]["kernel"] + layers["hidden"]["bias"], 0)
+        return hidden @ layers["output"]["kernel"] + layers["output"]["bias"]
+
+    prior = two_layers(task.semantics, params["prior"])
+    alpha = jax.nn.sigmoid(two_layers(prior, params["mixing"]))
+    expected = -((task.query[:, None] - alpha * task.support.mean(1) - (1 - alpha) * prior) ** 2).sum(-1)
+    np.testing.assert_allclose(head.apply({"params": params}, task, train=False).logits, expected, atol=1e-5)
+
+
+def test_matching_sums_a_softmax_of_cosines_by_class():
+    task = Task(np.array([[[2.0, 0], [0, 3]], [[-1, 0], [5, 0]]]), np.array([[4.0, 0]]), np.ones((2, 2), bool))
+    sums = np.array([np.e + 1, 1 / np.e + np.e])
+    np.testing.assert_allclose(
+        jax.nn.softmax(Matching().apply({}, task, train=False).logits[0]), sums / sums.sum(), 1e-6
+    )
+
+
+def test_relation_loss_is_the_squared_error_of_sigmoids():
+    assert Relation().loss(np.array([[0.0, 50]]), np.array([0])) == pytest.approx((0.25 + 1) / 2)
+
+
+def test_feat_regulariser_classifies_plain_items_against_transformed_centres(monkeypatch):
+    head, task = Feat(balance=0.5, balance_temperature=4), random_task(item=(5,), scale=3)
+    variables = head.init(jax.random.key(0), task, train=False)
+    monkeypatch.setattr("flax.linen.Dropout.__call__", lambda self, inputs: inputs)
+    members = np.concatenate([task.support, task.query.reshape(3, 2, 5)], 1)
+    centres = SetAttention().apply({"params": variables["params"]["adapt"]}, members, train=False).mean(1)
+    log_probabilities = jax.nn.log_softmax(-((members[:, :, None] - centres) ** 2).sum(-1) / 4)
+    expected = -0.5 * np.mean([log_probabilities[label, :, label] for label in range(3)])
+    assert head.apply(variables, task, train=True).extra_loss == pytest.approx(expected, rel=1e-4)
+
+
+def test_agam_alignment_teaches_the_plain_gates_and_not_the_guided_spatial_one():
+    task = random_task(item=(5, 5, 16), scale=1)
+    variables = Agam().init(jax.random.key(0), task, train=False)
+    loss, gradients = jax.value_and_grad(lambda variables: Agam().apply(variables, task, train=True).loss)(variables)
+    # Near-uniform unit maps of n values have products of 1/n.
+    assert loss == pytest.approx(np.log1p(np.exp(-1 / 16)) + 0.1 * np.log1p(np.exp(-1 / 25)), abs=1e-3)
+    moved = {name for name, part in gradients["params"].items() if any(leaf.any() for leaf in jax.tree.leaves(part))}
+    assert moved == {"plain_channel_gate", "plain_spatial_gate", "channel_gate"}

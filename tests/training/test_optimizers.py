@@ -1,0 +1,25 @@
+import numpy as np
+import optax
+import pytest
+
+from fsljax import default_config
+from fsljax.training.optimizers import make_optimizer, make_schedule
+
+
+@pytest.mark.parametrize("epochs", [200, 10])
+def test_milestones_scale_with_the_stage(epochs):
+    schedule, fifth = make_schedule(default_config().head, epochs * 100), epochs * 20
+    assert [schedule(step) for step in (0, fifth - 1, fifth, 2 * fifth, 5 * fifth - 1)] == [1, 1, 0.5, 0.25, 0.0625]
+
+
+def test_sgd_is_pytorchs_with_a_rate_for_the_backbone():
+    optimizer = make_optimizer(default_config().joint, 1000)
+    params = {"backbone": np.float32(2), "head": np.float32(2)}
+    state, expected, momentum = optimizer.init(params), np.array([2.0, 2.0]), 0
+    for _ in range(3):
+        updates, state = optimizer.update({"backbone": 1.0, "head": 1.0}, state, params)
+        params = optax.apply_updates(params, updates)
+        gradient = 1 + 5e-4 * expected
+        momentum = 0.9 * momentum + gradient
+        expected -= np.array([0.002, 0.02]) * (gradient + 0.9 * momentum)
+    np.testing.assert_allclose([params["backbone"], params["head"]], expected, rtol=1e-6)

@@ -1,0 +1,182 @@
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+from fsljax import load_config, run_experiment
+from fsljax.data import feeds
+from fsljax.data.episodes import Episodes
+from fsljax.errors import InputError
+from fsljax.evaluation.episodes import Trial
+from fsljax.problem import Problem
+from fsljax.semantics.knowledge import make_task
+from fsljax.training import stages
+from fsljax.training.optimizers import make_optimizer
+from fsljax.training.step import State, compile_steps
+from tests.helpers import (
+    TINY,
+    UNTRAINED,
+    assert_same_weights,
+    flags,
+    run_fsljax,
+    tiny_config,
+    weights_of,
+    write_split_folders,
+    write_vectors,
+)
+
+
+def test_every_stage_gives_the_same_on_the_tf_data_feed(tmp_path, tiny_run, monkeypatch):
+    pytest.importorskip("tensorflow")
+    monkeypatch.delattr(feeds, "DeviceFeed")
+    results = run_experiment(tiny_config({"data.feed": "tfdata"}), tmp_path)
+    for stage in ("pretrain", "head", "joint"):
+        assert_same_weights(tmp_path / stage, tiny_run / stage)
+    assert results["test"] == json.loads((tiny_run / "results.json").read_text())["test"]
+
+
+def test_a_split_that_does_not_fit_is_streamed_or_refused_at_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("fsljax.devices.memory_bytes", lambda: 1000)
+    assert isinstance(feeds.make_feed(np.zeros((10, 3))), feeds.DeviceFeed)
+    with monkeypatch.context() as patch:
+        patch.setattr("importlib.util.find_spec", lambda name: None)
+        with pytest.raises(InputError, match=r"does not fit.*pip install '\.\[tf\]'"):
+            run_experiment(tiny_config(), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+    pytest.importorskip("tensorflow")
+    assert isinstance(feeds.make_feed(np.zeros((100, 3))), feeds.TfDataFeed)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [{"model.backbone": "resnet12", "model.widths": (4, 4, 8)}, {"episode.per_step": 8, "pretrain.epochs": 0}],
+    ids=["images spread", "episodes spread"],
+)
+def test_one_device_and_eight_give_the_same_updates(tmp_path, overrides):
+    overrides = {"pretrain.optimizer": "sgd", "pretrain.epochs": 1, "head.epochs": 1, "joint.epochs": 1} | overrides
+    run_experiment(tiny_config(overrides), tmp_path / "one")
+    eight = {"JAX_NUM_CPU_DEVICES": "8", "JAX_PLATFORMS": "cpu"}
+    status, errors = run_fsljax("--config=demo", f"--workdir={tmp_path}/eight", *flags(TINY | overrides), env=eight)
+    assert status == 0 and "8 × cpu" in errors, errors
+    for stage in ("pretrain", "head", "joint"):
+        if overrides[f"{stage}.epochs"]:
+            assert_same_weights(tmp_path / "one" / stage, tmp_path / "eight" / stage, tolerance=1e-4)
+
+
+def test_no_validation_or_test_class_reaches_training(tmp_path):
+    """With one epoch a stage validation has no choice to make, so it must change nothing."""
+    root = write_split_folders(tmp_path / "data")
+    vectors = np.random.RandomState(0).rand(15, 4)
+    overrides = {
+        "data.root": root,
+        "semantics.path": tmp_path / "v.npy",
+        "pretrain.epochs": 1,
+        "head.epochs": 1,
+        "joint.epochs": 1,
+    }
+    np.save(tmp_path / "v.npy", vectors)
+    before = run_experiment(tiny_config(overrides), tmp_path / "before")
+    for path in [*root.glob("val/*/*"), *root.glob("test/*/*")]:
+        Image.fromarray(np.array(Image.open(path))[::-1, :, ::-1] // 2).save(path)
+    vectors[5:] = -9
+    np.save(tmp_path / "v.npy", vectors)
+    after = run_experiment(tiny_config(overrides), tmp_path / "after")
+    assert before["test"]["episodes_id"] != after["test"]["episodes_id"]
+    assert_same_weights(tmp_path / "before" / "joint", tmp_path / "after" / "joint")
+
+    leaked = next(root.glob("test/*"))
+    shutil.copytree(leaked, root / "train" / leaked.name)
+    with pytest.raises(InputError, match=f"train and test splits share the classes {leaked.name}"):
+        run_experiment(tiny_config(overrides), tmp_path / "leaky")
+
+
+def test_the_head_stage_freezes_the_backbone_and_the_joint_stage_moves_everything(tiny_run):
+    pretrained, head, joint = (weights_of(tiny_run / stage) for stage in ("pretrain", "head", "joint"))
+    assert all(np.array_equal(values, head[name]) for name, values in pretrained.items())
+    assert all(np.array_equal(head[name], joint[name]) == name.startswith("constants") for name in head)
+
+
+def test_the_best_epoch_is_kept_and_not_the_last(tmp_path):
+    unstable = {"head.epochs": 8, "head.learning_rate": 0.5, "head.milestones": ()}
+    results = run_experiment(tiny_config(UNTRAINED | unstable), tmp_path)
+    history = results["stages"]["head"]["history"]["val_accuracy"]
+    assert results["val"]["accuracy"] == max(history) > history[-1]
+
+
+def test_candidates_for_alpha_train_as_they_would_alone(tmp_path):
+    def run(alpha):
+        return run_experiment(tiny_config(UNTRAINED | {"head.epochs": 2, "model.alpha": alpha}), tmp_path / str(alpha))
+
+    together, alone = run((0.1, 0.9)), {alpha: run(alpha)["val"]["accuracy"] for alpha in (0.1, 0.9)}
+    assert together["stages"]["head"]["candidates"] == pytest.approx(list(alone.values()))
+    assert together["alpha"] == max(alone, key=alone.get)
+    assert_same_weights(tmp_path / "(0.1, 0.9)", tmp_path / str(together["alpha"]), tolerance=1e-5)
+
+
+def test_nothing_compiles_after_a_stages_first_epoch(tmp_path, messages, monkeypatch):
+    monkeypatch.setattr("fsljax.training.loop._SECONDS_BETWEEN_LINES", 0)
+
+    def note(event, seconds, **_):
+        messages.extend(["compiled"] * event.endswith("jaxpr_to_mlir_module_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    run_experiment(tiny_config(), tmp_path)
+    assert "compiled" in messages
+    for stage in ("pretrain", "head", "joint"):
+        first, last = (index for index, line in enumerate(messages) if line.startswith(f"{stage} epoch"))
+        assert last == first + 1
+
+
+@pytest.mark.parametrize("head", ["proto", "combined"])
+def test_the_queries_own_attributes_change_no_logit(tmp_path, head):
+    overrides = {"model.attention": "asl", "model.head": head}
+    names = [name for split in Problem(tiny_config()).dataset.splits for name in split.image_names]
+    write_vectors(tmp_path / "a.csv", names, key="image")
+    problem = Problem(tiny_config(overrides | {"attributes.path": tmp_path / "a.csv"}))
+    split, shape, knowledge = problem.dataset["test"], problem.test_shape, problem.knowledge["test"]
+    episode = Episodes(*(part[0] for part in Trial(split, knowledge, shape, 1, 0).episodes))
+    variables, apply = problem.fresh_variables(), jax.jit(problem.model.apply, static_argnames="train")
+
+    def logits(spoiled):
+        attributes = knowledge.image_attributes.copy()
+        attributes[spoiled] = 1e3
+        task = make_task(
+            shape,
+            episode,
+            knowledge._replace(image_attributes=attributes),
+            split.pixels[episode.rows].__getitem__,
+            train=False,
+        )
+        return apply(variables, task, train=False).logits
+
+    support, query = np.split(episode.rows, [shape.way * shape.shot])
+    assert np.array_equal(logits(query), logits([]))
+    assert not np.array_equal(logits(support), logits([]))
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("experiment", ["mini_5shot", "cub_5shot"])
+def test_the_training_step_lowers_for_accelerators(experiment, platform):
+    small = {"data.root": "demo", "data.images_per_class": 20, "model.precision": "bfloat16", "joint.augment": True}
+    problem = Problem(load_config(experiment, small))
+    variables = problem.variable_shapes()
+    stage = stages.joint_stage(problem, variables)
+    optimizer, (rows, drawn) = make_optimizer(stage.recipe, 100), jax.tree.map(lambda part: part[:2], stage.draw(0))
+    state, chunk = (
+        State(variables, jax.eval_shape(optimizer.init, variables["params"])),
+        next(stage.feed.chunks(rows[None])),
+    )
+    traced = compile_steps(stage.loss, optimizer, stacked=False).trace(
+        state, chunk, drawn, stage.context, 0, np.arange(2)
+    )
+    arguments, structure = jax.tree.flatten((state, chunk, drawn, stage.context, 0, np.arange(2)))
+    run = compile_steps(stage.loss, optimizer, stacked=False)
+    flat_run = jax.jit(lambda *leaves: jax.tree.leaves(run(*jax.tree.unflatten(structure, leaves))))
+    text = jax.export.export(flat_run, platforms=[platform])(*arguments).mlir_module()
+    convolutions = [line for line in text.splitlines() if "stablehlo.convolution" in line]
+    assert len(convolutions) >= 35 and all("bf16" in line for line in convolutions)
+    assert "optimization_barrier" not in text  # Nothing of the CPU's convolution.
+    assert {leaf.dtype for leaf in jax.tree.leaves(traced.out_info[0].variables)} == {np.dtype("f")}
