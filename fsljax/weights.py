@@ -48,6 +48,11 @@ def for_classifying(model: FewShotModel, variables: Variables) -> Variables:
     return variables if model.attends_inside_backbone else without_backbone(variables)
 
 
+def is_large(variables: Variables) -> bool:
+    """Whether the backbone is of ResNet-12's kind, and not of Conv-4's."""
+    return sum(values.size for values in flat(variables["params"]["backbone"]).values()) > 1_000_000
+
+
 def merged(variables: Variables, newer: Variables) -> Variables:
     return nested(flat(variables) | flat(newer))
 

@@ -192,7 +192,8 @@ def test_bad_input_is_one_line_and_nothing_is_compiled_or_written(tmp_path, caps
 
 
 def test_help_and_config_errors_do_not_wait_for_jax():
-    script = "import sys; from fsljax.main import main; main(['--config=demo', '--config.model.head=x']); print(*sys.modules)"
+    script = "import sys; from fsljax.main import main; main(['--config=demo', '--config.model.head=x']); "
+    script += "print(*sys.modules)"
     modules = subprocess.run(
         [sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True
     ).stdout

@@ -1,26 +1,44 @@
 """Each image through a fixed backbone, once."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, UInt8
 
 from fsljax import devices
 from fsljax.data.store import Split
 from fsljax.files import cached, digest, write_rows
 from fsljax.models.few_shot import FewShotModel, Variables
 from fsljax.progress import log, progress
-from fsljax.weights import backbone_of
+from fsljax.weights import backbone_of, is_large
 
-_PIXELS_PER_BATCH = {"cpu": 50 * 84**2, "accelerator": 512 * 84**2}
+_BATCHES_PER_DISPATCH = 16  # On a CPU each dispatch pays for fresh memory.
 
 
 @functools.partial(devices.jit, static_argnums=0)
-def _embed_batch(model: FewShotModel, variables: Variables, images: Array) -> Array:
-    return model.apply(variables, devices.spread(images), method="embed")  # type: ignore[return-value]
+def _embed(
+    model: FewShotModel, variables: Variables, batches: UInt8[Array, "batches n size size 3"], used: Array
+) -> Array:
+    def embed(images: Array) -> Array:
+        return model.apply(variables, devices.spread(images), method="embed")  # type: ignore[return-value]
+
+    def fill(index: Array, features: Array) -> Array:
+        return features.at[index].set(embed(batches[index]))
+
+    one = jax.eval_shape(embed, batches[0])
+    features = jax.lax.fori_loop(0, used, fill, jnp.zeros((len(batches), *one.shape), one.dtype))
+    return features.reshape(-1, *one.shape[1:])
+
+
+def _batch_size(variables: Variables, side: int, count: int) -> int:
+    """On a CPU small batches stay in the cache, but large weights need more images to repay reading them."""
+    at_84_pixels = (50 if is_large(variables) else 10) if devices.on_cpu() else 512 * jax.device_count()
+    return max(1, min(at_84_pixels * 84**2 // side**2, 1 << (count - 1).bit_length()))
 
 
 def embed_batches(
@@ -28,17 +46,14 @@ def embed_batches(
 ) -> Iterator[np.ndarray]:
     """Embeds these rows of `pixels`, or all of them, in batches of one size so that one program serves."""
     rows = np.arange(len(pixels)) if rows is None else rows
-    budget = _PIXELS_PER_BATCH["cpu"] if devices.on_cpu() else _PIXELS_PER_BATCH["accelerator"] * jax.device_count()
-    size = max(1, min(budget // pixels.shape[1] ** 2, 1 << (len(rows) - 1).bit_length()))
     embedder, variables = model.embedder(), devices.replicate(backbone_of(variables))
-
-    def start(first: int) -> Array:
-        return _embed_batch(embedder, variables, pixels[np.resize(rows[first : first + size], size)])
-
-    running = start(0)
-    for first in range(0, len(rows), size):  # The next batch is sent before this one is awaited.
-        done, running = running, start(first + size) if first + size < len(rows) else running
-        yield np.asarray(done)[: len(rows) - first]
+    batch = _batch_size(variables, pixels.shape[1], len(rows))
+    shape = (_BATCHES_PER_DISPATCH if devices.on_cpu() else 1, batch)
+    parts = np.split(rows, range(shape[0] * batch, len(rows), shape[0] * batch))
+    started = (_embed(embedder, variables, pixels[np.resize(part, shape)], -(-len(part) // batch)) for part in parts)
+    # Each dispatch is sent before the one ahead of it is awaited.
+    for part, (features, _) in zip(parts, itertools.pairwise(itertools.chain(started, [None])), strict=True):
+        yield np.asarray(features)[: len(part)]
 
 
 def embedding_identity(model: FewShotModel, variables: Variables) -> str:

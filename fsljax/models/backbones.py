@@ -1,7 +1,7 @@
 """Conv-4 and ResNet-12: images in, feature maps out."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -77,7 +77,7 @@ class ResidualBlock(nn.Module):
 
     @nn.compact
     def __call__(self, maps: Maps, *, train: bool, step: Array | int = 0) -> Maps:
-        def conv(maps: Maps, name: str, size: int = 3) -> Maps:
+        def conv(maps: Maps, name: str, size: Literal[1, 3] = 3) -> Maps:
             return ConvNorm(self.features, size, kernel_init=he_normal_fan_out, name=name)(maps, train=train)
 
         residual = nn.leaky_relu(conv(maps, "conv1"), 0.1)

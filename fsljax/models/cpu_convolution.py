@@ -1,4 +1,4 @@
-"""The 3×3 convolution of a CPU, as matrix products over a few images at a time.
+"""The convolution of a CPU, as matrix products over a few images at a time.
 
 XLA's own runs its weight gradient at a fraction of the matmul rate. This one uses Winograd's
 minimal filtering (Lavin and Gray, CVPR 2016), which also needs 3 to 5 times fewer multiplications.
@@ -6,8 +6,6 @@ Inputs with few channels do not repay the transforms, and go through plain patch
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,26 +14,40 @@ from jax import lax
 from jaxtyping import Array, Float
 
 Maps = Float[Array, "n height width channels"]
-Kernel = Float[Array, "3 3 inputs outputs"]
+Kernel = Float[Array, "size size inputs outputs"]
 
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # These keep float32 errors near 1e-5.
 _THIN_CHANNELS = 16
-_TILES_PER_CHUNK = 500  # Tall enough for a fast product, small enough for the cache.
-_PIXELS_PER_CHUNK = 15_000
+_TILES_PER_CHUNK = 1000  # Tall enough for a fast product, small enough for the cache.
 
 
-def convolve(maps: Maps, kernel: Kernel, finish: Callable[[Maps], Any]) -> Any:
-    """Returns `finish` of the convolution, padded by one. `finish` must treat each image alone."""
-    if maps.shape[-1] >= _THIN_CHANNELS:
-        return finish(_winograd(maps, kernel))
+def is_thin(maps: Maps) -> bool:
+    return maps.shape[-1] < _THIN_CHANNELS
 
-    # Here the output is the costly part: finish it in the cache, and make it again for the gradient.
-    @jax.checkpoint
-    def finish_chunk(chunk: Maps) -> Any:
-        return finish(_patches(chunk) @ kernel.reshape(-1, kernel.shape[-1]))
 
-    chunks = _in_chunks(maps, _PIXELS_PER_CHUNK // (maps.shape[1] * maps.shape[2]))
-    return jax.tree.map(lambda part: _joined(part, len(maps)), lax.map(finish_chunk, chunks))
+def convolve(maps: Maps, kernel: Kernel) -> Maps:
+    """A 1×1 or 3×3 convolution that keeps the size."""
+    size, _, _, outputs = kernel.shape
+    if size == 3 and not is_thin(maps):
+        return _winograd(maps, kernel)
+    patches, weights = maps if size == 1 else _patches(maps, size, stride=1), kernel.reshape(-1, outputs)
+    # As a plain matrix, or the gradient would first transpose the whole output.
+    return (patches.reshape(-1, len(weights)) @ weights).reshape(*maps.shape[:3], outputs)
+
+
+def convolve_by_windows(
+    maps: Maps, kernel: Kernel
+) -> tuple[list[Maps], Float[Array, " outputs"], Float[Array, " outputs"]]:
+    """The convolution of thin maps of even size at the four corners of 2×2 windows, and its two moments.
+
+    The output is the costly part here. Its moments follow from those of the much smaller patches.
+    """
+    patches = _patches(maps, size=4, stride=2)
+    shifted = [jnp.pad(kernel, ((i, 1 - i), (j, 1 - j), (0, 0), (0, 0))) for i, j in np.ndindex(2, 2)]
+    rows, weights = patches.reshape(-1, patches.shape[-1]), jnp.concatenate(shifted, -1).reshape(patches.shape[-1], -1)
+    mean, square = rows.mean(0) @ weights, (rows.T @ rows / len(rows) @ weights * weights).sum(0)
+    corners = jnp.split((rows @ weights).reshape(*patches.shape[:3], -1), 4, -1)
+    return corners, mean.reshape(4, -1).mean(0), square.reshape(4, -1).mean(0)
 
 
 def _in_chunks(maps: Maps, most: int) -> Float[Array, "chunks size height width channels"]:
@@ -50,10 +62,13 @@ def _joined(chunks: Array, count: int) -> Array:
     return chunks.reshape(-1, *chunks.shape[2:])[:count]
 
 
-def _patches(maps: Maps) -> Float[Array, "n height width 9*channels"]:
-    height, width = maps.shape[1:3]
-    padded = jnp.pad(maps, ((0, 0), (1, 1), (1, 1), (0, 0)))
-    return jnp.concatenate([padded[:, i : i + height, j : j + width] for i, j in np.ndindex(3, 3)], -1)
+def _patches(maps: Maps, size: int, stride: int) -> Float[Array, "n rows columns size*size*channels"]:
+    count, height, width, _ = maps.shape
+    rows, columns = height // stride, width // stride
+    padded = lax.optimization_barrier(jnp.pad(maps, ((0, 0), (1, 1), (1, 1), (0, 0))))
+    cells = padded.reshape(count, (height + 2) // stride, stride, (width + 2) // stride, -1)
+    places = np.ndindex(size, size // stride)
+    return jnp.concatenate([cells[:, i // stride :][:, :rows, i % stride, j : j + columns] for i, j in places], -1)
 
 
 @functools.cache
@@ -81,7 +96,7 @@ def _plan(maps: Maps, outputs: int) -> tuple[int, int]:
         area = (tile + 2) ** 2
         return rows * columns * area * (inputs * outputs + area * inputs + tile**2 * outputs)
 
-    tile = min(range(2, len(_POINTS)), key=multiplications)
+    tile = min((2, 4, 5, 6), key=multiplications)
     rows, columns = _tile_counts(maps, tile)
     return tile, _TILES_PER_CHUNK // (rows * columns)
 

@@ -1,7 +1,8 @@
 """Layers with PyTorch's initial values and batch-norm settings, which the papers' recipes assume."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -19,6 +20,12 @@ _NORM_EPSILON = 1e-5
 _NORM_UPDATE = 0.1
 
 
+class Convolved(NamedTuple):
+    maps: Maps
+    mean: Float[Array, " channels"]  # These two are taken before pooling.
+    mean_square: Float[Array, " channels"]
+
+
 def _bias_initializer(fan_in: int) -> Callable[..., Array]:
     def initialize(key: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Array:
         return jax.random.uniform(key, shape, dtype, -(fan_in**-0.5), fan_in**-0.5)
@@ -34,35 +41,49 @@ def dense(
     return nn.Dense(features, use_bias=bias, precision="highest", name=name, **options)(inputs)
 
 
+@jax.custom_jvp
+def _maximum(corners: list[Maps]) -> Maps:
+    """As in PyTorch, the first of equal maxima gets the gradient."""
+    return functools.reduce(jnp.maximum, corners)
+
+
+@_maximum.defjvp
+def _maximum_tangent(primals: tuple[list[Maps]], tangents: tuple[list[Maps]]) -> tuple[Maps, Maps]:
+    maximum, winner = _maximum(*primals), jnp.int8(3)
+    for place in (2, 1, 0):
+        winner = jnp.where(primals[0][place] == maximum, jnp.int8(place), winner)
+    return maximum, lax.select_n(winner, *tangents[0])
+
+
 def max_pool(maps: Maps) -> Maps:
     """2×2 maximum. Odd sizes round down."""
     count, height, width, channels = maps.shape
-    even = maps[:, : height // 2 * 2, : width // 2 * 2]
-    return even.reshape(count, height // 2, 2, width // 2, 2, channels).max((2, 4))
+    even = maps[:, : height // 2 * 2, : width // 2 * 2].reshape(count, height // 2, 2, width // 2, 2 * channels)
+    return _maximum([corner for row in jnp.unstack(even, axis=2) for corner in jnp.split(row, 2, -1)])
 
 
-def convolve(
-    maps: Maps, kernel: Float[Array, "size size inputs outputs"], finish: Callable[[Maps], Any] = lambda maps: maps
-) -> Any:
-    """Returns `finish` of a convolution that keeps the size. `finish` must treat each image alone."""
+def convolve(maps: Maps, kernel: Float[Array, "size size inputs outputs"], *, pool: bool = False) -> Convolved:
+    """A convolution that keeps the size, then with `pool` a 2×2 maximum."""
 
-    def built_in(maps: Maps, kernel: Array) -> Any:
-        precision = "highest" if maps.dtype == jnp.float32 else None
+    def finish(result: Maps) -> Convolved:
+        wide, result = result.astype(jnp.float32), result.astype(maps.dtype)
+        return Convolved(max_pool(result) if pool else result, wide.mean((0, 1, 2)), jnp.square(wide).mean((0, 1, 2)))
+
+    def built_in(maps: Maps, kernel: Array) -> Convolved:
         layout = ("NHWC", "HWIO", "NHWC")
         return finish(
             lax.conv_general_dilated(maps, kernel, (1, 1), "SAME", dimension_numbers=layout, precision=precision)
         )
 
-    def on_cpu(maps: Maps, kernel: Array) -> Any:
+    def on_cpu(maps: Maps, kernel: Array) -> Convolved:
         wide = maps.astype(jnp.float32), kernel.astype(jnp.float32)
-        return cpu_convolution.convolve(*wide, lambda result: finish(result.astype(maps.dtype)))
+        if pool and len(kernel) == 3 and cpu_convolution.is_thin(maps) and maps.shape[1] % 2 == maps.shape[2] % 2 == 0:
+            corners, mean, square = cpu_convolution.convolve_by_windows(*wide)
+            return Convolved(_maximum(corners).astype(maps.dtype), mean, square)
+        return finish(cpu_convolution.convolve(*wide))
 
-    kernel = kernel.astype(maps.dtype)
-    if len(kernel) == 1:
-        return finish(jnp.matmul(maps, kernel[0, 0], precision="highest"))
-    if len(kernel) == 3:
-        return lax.platform_dependent(maps, kernel, cpu=on_cpu, default=built_in)
-    return built_in(maps, kernel)
+    kernel, precision = kernel.astype(maps.dtype), "highest" if maps.dtype == jnp.float32 else None
+    return lax.platform_dependent(maps, kernel, cpu=on_cpu, default=built_in)
 
 
 class ConvNorm(nn.Module):
@@ -73,7 +94,7 @@ class ConvNorm(nn.Module):
     """
 
     features: int
-    size: int = 3
+    size: Literal[1, 3] = 3
     bias: bool = False
     pool: bool = False
     kernel_init: Callable[..., Array] = fan_in_uniform
@@ -87,22 +108,16 @@ class ConvNorm(nn.Module):
         offset = self.param("offset", nn.initializers.zeros, shape)
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
         running_variance = self.variable("batch_stats", "variance", jnp.ones, shape)
-        pool = max_pool if self.pool else lambda maps: maps
 
         if not train:
             gain = scale * lax.rsqrt(running_variance.value + _NORM_EPSILON)
             shift = offset + gain * (bias - running_mean.value)
-            return (convolve(maps, kernel * gain, pool) + shift).astype(maps.dtype)
-
-        def pool_and_measure(result: Maps) -> tuple[Maps, Array, Array]:
-            wide = result.astype(jnp.float32)
-            return pool(result), wide.mean((1, 2)), jnp.square(wide).mean((1, 2))
+            return (convolve(maps, kernel * gain, pool=self.pool).maps + shift).astype(maps.dtype)
 
         # A maximum commutes only with a positive gain, so the scale's sign moves into the kernel.
         sign = jnp.where(scale < 0, -1.0, 1.0)
-        pooled, means, squares = convolve(maps, kernel * sign, pool_and_measure)
-        mean = means.mean(0)
-        variance = jnp.maximum(squares.mean(0) - mean**2, 0)
+        pooled, mean, mean_square = convolve(maps, kernel * sign, pool=self.pool)
+        variance = jnp.maximum(mean_square - mean**2, 0)
 
         count = maps[..., 0].size
         running_mean.value += _NORM_UPDATE * (sign * mean + bias - running_mean.value)

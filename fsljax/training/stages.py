@@ -23,7 +23,7 @@ from fsljax.models.heads.semantic import SemanticHead
 from fsljax.problem import Problem
 from fsljax.semantics.knowledge import Knowledge, make_task
 from fsljax.training.step import Batch, Loss, Stage
-from fsljax.weights import backbone_of, merged
+from fsljax.weights import backbone_of, is_large, merged
 
 _VALIDATION_SEED = 0  # The same episodes for every run, so that their validation scores are paired.
 _SEED_OFFSETS = {"pretrain": 1, "head": 2, "joint": 3}
@@ -178,8 +178,7 @@ def _seed(problem: Problem, stage: str) -> int:
 
 def _image_steps_per_dispatch(variables: Variables) -> int:
     """Enough to hide the cost of a dispatch, and few enough to answer a signal within seconds."""
-    is_large = sum(leaf.size for leaf in jax.tree.leaves(variables["params"]["backbone"])) > 1_000_000
-    return 25 if not devices.on_cpu() else 1 if is_large else 10
+    return 25 if not devices.on_cpu() else 2 if is_large(variables) else 20
 
 
 def _accuracy(logits: Array, labels: Int[Array, " n"]) -> Array:

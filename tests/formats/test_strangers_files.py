@@ -61,7 +61,8 @@ def test_object_arrays_are_refused(tmp_path):
 
 def test_python_2_pickles_are_read(tmp_path):
     array = b"cnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\nK\x00\x85U\x01b\x87R"
-    state = b"(K\x01K\x02\x85cnumpy\ndtype\nU\x02u1K\x00K\x01\x87R(K\x03U\x01|NNNJ\xff\xff\xff\xffJ\xff\xff\xff\xffK\x00tb\x89U\x02\xfe\x01tb"
+    state = b"(K\x01K\x02\x85cnumpy\ndtype\nU\x02u1K\x00K\x01\x87R"
+    state += b"(K\x03U\x01|NNNJ\xff\xff\xff\xffJ\xff\xff\xff\xffK\x00tb\x89U\x02\xfe\x01tb"
     (tmp_path / "a.pkl").write_bytes(b"\x80\x02}U\x04data" + array + state + b"s.")
     assert load_pickle(tmp_path / "a.pkl")["data"].tolist() == [254, 1]
 

@@ -43,13 +43,14 @@ def test_convolution_matches_the_built_in_one_in_values_and_gradients(shape):
         value, pullback = jax.vjp(function, maps, kernel)
         return value, pullback(cotangent)
 
-    assert_trees_close(jax.jit(lambda: results(convolve))(), results(built_in))
+    assert_trees_close(jax.jit(lambda: results(lambda *inputs: convolve(*inputs).maps))(), results(built_in))
 
 
 @pytest.mark.parametrize(("channels", "pool"), [(3, True), (3, False), (16, True), (16, False)])
 @pytest.mark.parametrize("train", [True, False])
-def test_conv_norm_equals_its_three_plain_steps(channels, pool, train):
-    maps, layer = normal(6, 9, 9, channels) + 0.5, ConvNorm(8, bias=True, pool=pool)
+@pytest.mark.parametrize("size", [9, 8])
+def test_conv_norm_equals_its_three_plain_steps(channels, pool, train, size):
+    maps, layer = normal(6, size, 10, channels) + 0.5, ConvNorm(8, bias=True, pool=pool)
     maps[:, :5, :5] = 1  # A flat region, in which the maxima tie.
     params = {name: normal(8, seed=seed) for seed, name in enumerate(["bias", "scale", "offset"])}
     params["kernel"] = normal(3, 3, channels, 8) / 5
