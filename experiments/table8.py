@@ -11,10 +11,19 @@ def get_table():
     rows = [
         Row("PN", {"model.head": "proto"}, "62.61 ± 0.22"),
         Row("Only sample attention", {"model.head": "sample_only"}, "70.48 ± 0.20"),
+        Row("Median prototypes", {"model.head": "median"}),
+        Row("Similarity-weighted prototypes", {"model.head": "similarity"}),
+        Row("Combined", {"model.head": "combined"}),
+        Row("Bayesian head", {"model.head": "bayes"}),
     ]
     columns = [
         Column(label, "miniimagenet", recipes.paper1("miniimagenet", 5), {"episode.shot": 5, "noise.kind": kind})
-        for label, kind in [("paper's noise", "paper"), ("symmetric noise", "symmetric"), ("clean", "none")]
+        for label, kind in [
+            ("paper's noise", "paper"),
+            ("symmetric noise", "symmetric"),
+            ("outliers", "outlier"),
+            ("clean", "none"),
+        ]
     ]
-    note = "Published figures are those of Baran and Cinbis (2022), with ResNet-12."
+    note = "Published figures are those of Baran and Cinbis (2022), with ResNet-12. It has the first two rows."
     return Table("Table 8: noisy support samples, 5-way 5-shot", columns, rows, note)

@@ -45,6 +45,21 @@ def _cosine(config: ConfigDict) -> Head:
     return Cosine()
 
 
+def _robust(kind: Any) -> Callable[[ConfigDict], Head]:
+    def build(config: ConfigDict) -> Head:
+        from fsljax.models.heads.robust import Robust
+
+        return Robust(kind, config.model.temperature)
+
+    return build
+
+
+def _bayes(config: ConfigDict) -> Head:
+    from fsljax.models.heads.bayes import Bayes
+
+    return Bayes(**config.bayes)
+
+
 def _relation(config: ConfigDict) -> Head:
     from fsljax.models.heads.relation import Relation
 
@@ -62,6 +77,9 @@ HEADS: dict[str, Callable[[ConfigDict], Head]] = {
     "matching": _matching,
     "relation": _relation,
     "cosine": _cosine,
+    "median": _robust("median"),
+    "similarity": _robust("similarity"),
+    "bayes": _bayes,
 }
 BUILT_IN_HEADS = frozenset(HEADS)
 
@@ -128,4 +146,4 @@ def build_model(config: ConfigDict) -> FewShotModel:
         count = len(backbone.make_blocks()) if switches.pop("every_block") else 1
         attention = tuple(Asl(**switches) for _ in range(count))
     pooling = entry.pooling if settings.pooling == "auto" else settings.pooling
-    return FewShotModel(backbone, HEADS[settings.head](config), pooling, attention)
+    return FewShotModel(backbone, HEADS[settings.head](config), pooling, attention, settings.flip_average)

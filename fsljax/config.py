@@ -50,7 +50,7 @@ _RANGES = {
     **dict.fromkeys(("head.steps_per_epoch", "joint.steps_per_epoch", "pretrain.validation_episodes"), (1, math.inf)),
     **dict.fromkeys(("episode.way", "pretrain.batch_size"), (2, math.inf)),
     **dict.fromkeys(("model.temperature", "feat.balance_temperature"), (1e-6, math.inf)),
-    "episode.shot": (1, math.inf),
+    "bayes.rounds": (0, 20),
     "asl.kernels": (1, 99),
     "model.widths": (4, 8192),
     "data.image_size": (16, 1024),
@@ -141,6 +141,10 @@ def resolve(config: ConfigDict) -> ConfigDict:
     for key, default in flatten(default_config()).items():
         if not isinstance(default, str | bool):
             _check_numbers(key, config[key])
+    if not config.episode.shot and not (config.model.head == "bayes" and config.bayes.semantics):
+        raise InputError("episode.shot=0 classifies by name alone, which needs model.head=bayes with semantics")
+    if config.model.head == "bayes" and config.model.attention != "none":
+        raise InputError("the bayes head is fitted on fixed features: set model.attention=none")
     if not config.asl.kernels or any(size % 2 != 1 for size in config.asl.kernels):
         raise InputError(f"asl.kernels={config.asl.kernels} must be odd sizes, such as (3,5)")
     if not as_tuple(config.model.alpha) or config.episode.train_way == 1:

@@ -47,6 +47,7 @@ def default_config() -> ConfigDict:
                 "backbone": "resnet12",  # Or conv4, resnet12-512, dinov2.
                 "widths": (),  # Other block widths than the backbone's own.
                 "pooling": "auto",  # The backbone's usual one; or max, mean, flatten.
+                "flip_average": False,  # Outside training, average the features of an image and its mirror image.
                 "attention": "none",  # Or asl, agam.
                 "head": "combined",
                 "alpha": _one_or_several(0.85),  # Of several, validation chooses.
@@ -66,6 +67,7 @@ def default_config() -> ConfigDict:
                 "every_block": False,
             },
             "feat": {"balance": 0.1, "balance_temperature": 32.0},
+            "bayes": {"semantics": True, "neighbours": True, "covariances": True, "rounds": 3},
             "episode": {
                 "way": 5,
                 "shot": 5,

@@ -68,8 +68,8 @@ def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """`jax.jit` whose results every host can read whole."""
 
     @functools.wraps(function)
-    def gathered(*arguments: Any) -> Any:
-        return jax.lax.with_sharding_constraint(function(*arguments), _sharding())
+    def gathered(*arguments: Any, **named: Any) -> Any:
+        return jax.lax.with_sharding_constraint(function(*arguments, **named), _sharding())
 
     return jax.jit(gathered, **options)
 

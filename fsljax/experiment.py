@@ -18,11 +18,13 @@ from fsljax.files import digest, read_record, write_record
 from fsljax.formats.arrays import write_arrays
 from fsljax.formats.authors import Flat
 from fsljax.models.few_shot import Variables
+from fsljax.models.heads.base import FittedHead
 from fsljax.problem import Problem
 from fsljax.progress import log
 from fsljax.results import Results, run_test
-from fsljax.settings import idle_settings, report_idle, stages_to_run, training_settings
+from fsljax.settings import idle_settings, report_idle, stages_to_run, training_settings, trains_on_episodes
 from fsljax.training import stages
+from fsljax.training.fitting import fit_head
 from fsljax.training.loop import Trained, train
 from fsljax.weights import ALPHA, WEIGHTS_FILE
 
@@ -84,6 +86,9 @@ class Experiment:
         self._alphas = as_tuple(self.config.model.alpha) if ALPHA in weights.flat(shapes) else ()
         if len(self._alphas) > 1 and "head" not in self.stages:
             raise InputError("choosing among several model.alpha needs the head stage: give one α, or set head.epochs")
+        is_fitted = "head" in self.stages or "fitted" in weights.nested(self._initial)
+        if isinstance(problem.model.head, FittedHead) and not is_fitted:
+            raise InputError(f"the {self.config.model.head} head is fitted in the head stage: set head.epochs above 0")
         if "head" in self.stages and problem.model.attends_inside_backbone:
             raise InputError("asl.every_block leaves no fixed features for the head stage: set head.epochs=0")
 
@@ -100,7 +105,7 @@ class Experiment:
         problem.dataset.check_disjoint()
         problem.check_episodes("test", problem.test_shape)
         problem.check_episodes("val", problem.test_shape)
-        if {"head", "joint"} & set(self.stages):
+        if trains_on_episodes(self.config, problem.model):
             problem.check_episodes("train", problem.train_shape)
         for stage in set(self.stages) - {"head"}:
             streams(self.config.data.feed, stages.training_images(problem, stage).pixels.nbytes)
@@ -196,6 +201,8 @@ class Experiment:
             return Trained(weights.backbone_of(best), summary)
         if name == "joint":
             return train(stages.joint_stage(self.problem, variables), [variables], folder, seconds)
+        if isinstance(self.problem.model.head, FittedHead):
+            return fit_head(self.problem, variables)
         head = weights.without_backbone(variables)
         candidates = [weights.merged(head, weights.nested({ALPHA: np.float32(alpha)})) for alpha in self._alphas]
         best, summary = train(stages.head_stage(self.problem, variables), candidates or [head], folder, seconds)

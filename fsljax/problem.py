@@ -88,6 +88,8 @@ class Problem:
         if not fields or self.attributes is None:
             return Knowledge()
         if self.attributes.by_image:
+            if not self.config.episode.shot:
+                raise InputError("attributes by image say nothing of a class with no shots: give semantics.path")
             return Knowledge(image_attributes=rows_for(self.attributes, split.image_names))
         return Knowledge(**dict.fromkeys(fields, rows_for(self.attributes, split.classes)))
 

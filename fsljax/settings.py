@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 from fsljax.catalog import BUILT_IN_HEADS, as_tuple
 from fsljax.config import PATH_KEYS, STAGES, flatten
 from fsljax.models.few_shot import FewShotModel
+from fsljax.models.heads.base import FittedHead
 from fsljax.progress import log
 from fsljax.semantics.vectors import uses_names
 
@@ -16,8 +17,14 @@ _NOT_IDENTITY = (*PATH_KEYS, "data.feed", "model.init_", "pretrain.default_epoch
 
 
 def stages_to_run(config: ConfigDict, model: FewShotModel) -> list[str]:
+    if isinstance(model.head, FittedHead):  # A backbone that went on learning would leave the fit behind.
+        return [stage for stage in ("pretrain", "head") if config[stage].epochs]
     learns_on_features = model.head.has_weights or (model.attention and not model.attends_inside_backbone)
     return [stage for stage in STAGES if config[stage].epochs and (stage != "head" or learns_on_features)]
+
+
+def trains_on_episodes(config: ConfigDict, model: FewShotModel) -> bool:
+    return bool({"head", "joint"} & set(stages_to_run(config, model))) and not isinstance(model.head, FittedHead)
 
 
 def uses_attributes(config: ConfigDict) -> bool:
@@ -58,7 +65,10 @@ def idle_settings(config: ConfigDict, model: FewShotModel) -> dict[str, str]:
         (config.noise.kind != "none", ["noise.rate"], "noise.kind is none"),
         (config.model.init, ["model.init_"], "model.init is not set"),
         (augments, ["data.augmentation"], "no stage augments"),
-        ({"head", "joint"} & set(stages), ["episode.train_way", "episode.per_step"], "no stage trains on episodes"),
+        (not isinstance(head, FittedHead), ["head."], f"the {name} head is fitted in closed form"),
+        (own or name == "bayes", ["bayes."], "model.head is not bayes"),
+        (not model.attends_inside_backbone, ["model.flip_average"], "ASL attends inside the backbone"),
+        (trains_on_episodes(config, model), ["episode.train_way", "episode.per_step"], "no stage trains on episodes"),
         (stages or not config.model.init, ["seed"], "nothing is trained"),
         (not config.data.root.startswith("demo"), ["data.split"], "the demo has a fixed split"),
     ]

@@ -118,7 +118,7 @@ def check_fit(weights: Flat, shapes: Variables, origin: object, *, whole: bool =
     needed = [name for name in expected if whole or (part_of(name) in parts and name != ALPHA)]
     faults = {
         "missing": [name for name in needed if name not in weights],
-        "not in the model": [name for name in weights if name not in expected],
+        "not in the model": [name for name in weights if name not in expected and not name.startswith("fitted/")],
         "of another shape": [
             f"{name} {values.shape} for {expected[name].shape}"
             for name, values in weights.items()

@@ -86,14 +86,22 @@ class Trial:
     """Fixed episodes of one split, to score any number of weights on."""
 
     def __init__(
-        self, split: Split, knowledge: Knowledge, shape: EpisodeShape, count: int, seed: int, feed: str = "auto"
+        self,
+        split: Split,
+        knowledge: Knowledge,
+        shape: EpisodeShape,
+        count: int,
+        seed: int,
+        feed: str = "auto",
+        *,
+        whole_split: bool = False,
     ) -> None:
         self.split, self.shape, self.knowledge, self._feed_kind = split, shape, devices.replicate(knowledge), feed
         stream = TEST_STREAM if split.name == "test" else VALIDATION_STREAM
         self.episodes = sample_episodes(shape, split.counts, seed, stream, range(count))
         used = np.bincount(self.episodes.rows.ravel(), minlength=len(split.labels)) > 0
         # A few episodes need only their own images. Many share the cache entry of the whole split.
-        self._wanted = np.flatnonzero(used) if used.mean() < 0.5 else None
+        self._wanted = np.flatnonzero(used) if used.mean() < 0.5 and not whole_split else None
         self._rows = (
             None if self._wanted is None else np.searchsorted(self._wanted, self.episodes.rows).astype(np.int32)
         )

@@ -35,6 +35,7 @@ class FewShotModel(nn.Module):
     head: Head
     pooling: str = "mean"
     attention: tuple[nn.Module, ...] = ()
+    flip_average: bool = False
 
     @property
     def attends_inside_backbone(self) -> bool:
@@ -44,7 +45,7 @@ class FewShotModel(nn.Module):
     def embedder(self) -> "FewShotModel":
         """The simplest model with the same `embed`, so that heads share compiled code and caches."""
         keeps_maps = self.attention or self.head.takes_maps
-        return FewShotModel(self.backbone, Head(), "none" if keeps_maps else self.pooling)
+        return FewShotModel(self.backbone, Head(), "none" if keeps_maps else self.pooling, (), self.flip_average)
 
     def __call__(self, task: Task, *, train: bool, step: Array | int = 0) -> Scores:
         embed = functools.partial(self.embed, train=train, step=step)
@@ -55,8 +56,11 @@ class FewShotModel(nn.Module):
     def embed(self, images: Images, *, train: bool = False, step: Array | int = 0) -> Array:
         if self.attends_inside_backbone:
             return images
-        maps = self.backbone(images, train=train, step=step)
-        return maps if self.attention else self._pool(maps)
+        pool = POOLINGS["none"] if self.attention else self._pool
+        features = pool(self.backbone(images, train=train, step=step))
+        if train or not self.flip_average:
+            return features
+        return (features + pool(self.backbone(images[:, :, ::-1], train=False)[:, :, ::-1])) / 2
 
     def classify(self, task: Task, *, train: bool = False, step: Array | int = 0) -> Scores:
         if not self.attention:

@@ -21,7 +21,7 @@ class Task(NamedTuple):
 
     @property
     def flat_support(self) -> Shaped[Array, "way*shot *item"]:
-        return self.support.reshape(-1, *self.support.shape[2:])
+        return self.support.reshape(self.mask.size, *self.support.shape[2:])
 
     def with_items(self, flat_support: Array, query: Array) -> "Task":
         return self._replace(support=flat_support.reshape(self.mask.shape + flat_support.shape[1:]), query=query)

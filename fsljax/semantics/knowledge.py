@@ -40,7 +40,7 @@ def make_task(
         return None
 
     support, given = items_at(in_support), attributes(in_support, shot)
-    given = None if given is None else given.reshape(way, shot, -1)
+    given = None if given is None else given.reshape(way, shot, given.shape[-1])
     if knowledge.semantics is not None:
         semantics = jnp.asarray(knowledge.semantics)[episode.classes]
     else:  # Not the mean over a class's images: that would let the queries' attributes in.

@@ -1,5 +1,6 @@
 """Sentence vectors from sentence-transformers models of the BERT and MPNet families, without PyTorch."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -33,10 +34,13 @@ def encode(model: str, texts: Sequence[str]) -> np.ndarray:
 
     def build(folder: Path) -> None:
         log.info(f"Encoding {len(texts)} class texts with {model}")
+        longest = settings.get("max_seq_length") or config["max_position_embeddings"] - 2
+        cut = {"max_length": longest, "strategy": "LongestFirst", "direction": "Right", "stride": 0}
         with reading(tokenizer_path, "a tokenizer"):
-            tokenizer = tokenizers.Tokenizer.from_file(str(tokenizer_path))
-        tokenizer.no_padding()
-        tokenizer.enable_truncation(settings.get("max_seq_length") or config["max_position_embeddings"] - 2)
+            described = {**read_json(model, "tokenizer.json"), "padding": None, "truncation": cut}
+            tokenizer = tokenizers.Tokenizer.from_str(json.dumps(described))
+        # Version 1 of tokenizers needs this step, and transformers still holds its users to version 0.
+        tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
         cased = [text.lower() if settings.get("do_lower_case") else text for text in texts]
         ids = [list(tokenizer.encode(text.strip()).ids) for text in cased]
         vectors = _run(config, read_tensors(weights_path), ids, pooling)

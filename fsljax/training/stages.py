@@ -25,7 +25,7 @@ from fsljax.semantics.knowledge import Knowledge, make_task
 from fsljax.training.step import Batch, Loss, Stage
 from fsljax.weights import backbone_of, is_large, merged
 
-_VALIDATION_SEED = 0  # The same episodes for every run, so that their validation scores are paired.
+VALIDATION_SEED = 0  # The same episodes for every run, so that their validation scores are paired.
 _SEED_OFFSETS = {"pretrain": 1, "head": 2, "joint": 3}
 
 Prepare = Callable[[PRNGKeyArray, Array, Array], Array]  # (key, items, aspects) to what the model takes.
@@ -33,7 +33,7 @@ Prepare = Callable[[PRNGKeyArray, Array, Array], Array]  # (key, items, aspects)
 
 def validation_trial(problem: Problem) -> Trial:
     count, feed = problem.config.validation.episodes, problem.config.data.feed
-    return Trial(problem.dataset["val"], problem.knowledge["val"], problem.test_shape, count, _VALIDATION_SEED, feed)
+    return Trial(problem.dataset["val"], problem.knowledge["val"], problem.test_shape, count, VALIDATION_SEED, feed)
 
 
 def pretraining_validation_shape(problem: Problem) -> EpisodeShape:
@@ -67,7 +67,7 @@ def pretraining_stage(problem: Problem, variables: Variables) -> tuple[Stage, Va
 
     nearest_mean = FewShotModel(model.backbone, SemanticHead(), model.pooling)
     shape, episodes = pretraining_validation_shape(problem), recipe.validation_episodes
-    trial = Trial(problem.dataset["val"], Knowledge(), shape, episodes, _VALIDATION_SEED, config.data.feed)
+    trial = Trial(problem.dataset["val"], Knowledge(), shape, episodes, VALIDATION_SEED, config.data.feed)
 
     def validate(variables: Variables) -> float:
         return _percent(trial.run(nearest_mean, backbone_of(variables), keep=False))
@@ -79,7 +79,7 @@ def pretraining_stage(problem: Problem, variables: Variables) -> tuple[Stage, Va
     start = merged(
         backbone_of(variables), {"params": {"classifier": jax.device_get(jax.jit(new_classifier)(config.seed))}}
     )
-    feed, dispatch = make_feed(split.pixels, config.data.feed), _image_steps_per_dispatch(variables)
+    feed, dispatch = make_feed(split.pixels, config.data.feed), image_steps_per_dispatch(variables)
     return Stage(
         "pretrain", recipe, steps, dispatch, _seed(problem, "pretrain"), feed, draw, None, loss, validate
     ), start
@@ -97,7 +97,7 @@ def head_stage(problem: Problem, variables: Variables) -> Stage:
 
 def joint_stage(problem: Problem, variables: Variables) -> Stage:
     split, trial = training_images(problem, "joint"), validation_trial(problem)
-    feed, dispatch = make_feed(split.pixels, problem.config.data.feed), _image_steps_per_dispatch(variables)
+    feed, dispatch = make_feed(split.pixels, problem.config.data.feed), image_steps_per_dispatch(variables)
     return _episodic_stage(
         problem, "joint", split, feed, dispatch, functools.partial(trial.run, problem.model, keep=False)
     )
@@ -176,7 +176,7 @@ def _seed(problem: Problem, stage: str) -> int:
     return (4 * problem.config.seed + _SEED_OFFSETS[stage]) % (2**31 - 1)
 
 
-def _image_steps_per_dispatch(variables: Variables) -> int:
+def image_steps_per_dispatch(variables: Variables) -> int:
     """Enough to hide the cost of a dispatch, and few enough to answer a signal within seconds."""
     return 25 if not devices.on_cpu() else 2 if is_large(variables) else 20
 

@@ -8,6 +8,7 @@ from fsljax import default_config
 from fsljax.catalog import BUILT_IN_HEADS, build_model
 from fsljax.config import with_overrides
 from fsljax.models.attention import Agam
+from fsljax.models.heads.base import FittedHead
 from fsljax.models.heads.feat import Feat, SetAttention
 from fsljax.models.heads.matching import Matching
 from fsljax.models.heads.relation import Relation
@@ -38,6 +39,9 @@ def test_logits_depend_on_neither_other_queries_nor_masked_shots(overrides):
     small = {"model.backbone": "conv4", "model.widths": (8, 8), "model.precision": "float32"}
     model, task = build_model(with_overrides(default_config(), small | overrides)), random_task()
     variables = jax.jit(functools.partial(model.init, train=False))(jax.random.key(0), task)
+    if isinstance(model.head, FittedHead):
+        base = np.random.RandomState(1).rand(60, 8), np.arange(6).repeat(10), np.random.RandomState(2).rand(6, 7)
+        variables["fitted"] = {"head": model.head.fit(*base, score=lambda fitted: 0)[0]}
     logits = jax.jit(lambda task: model.apply(variables, task, train=False).logits)
     reference = logits(task)
     assert np.ptp(reference[0]) > 0
@@ -100,7 +104,13 @@ def test_agam_alignment_teaches_the_plain_gates_and_not_the_guided_spatial_one()
     task = random_task(item=(5, 5, 16), scale=1)
     variables = Agam().init(jax.random.key(0), task, train=False)
     loss, gradients = jax.value_and_grad(lambda variables: Agam().apply(variables, task, train=True).loss)(variables)
-    # Near-uniform unit maps of n values have products of 1/n.
-    assert loss == pytest.approx(np.log1p(np.exp(-1 / 16)) + 0.1 * np.log1p(np.exp(-1 / 25)), abs=1e-3)
+    gates = Agam().apply(variables, task, train=True, capture_intermediates=True)[1]["intermediates"]
+
+    def misalignment(kind):
+        plain, guided = (gates[name]["__call__"][-1].reshape(12, -1) for name in (f"plain_{kind}_gate", f"{kind}_gate"))
+        product = plain * guided / np.linalg.norm(plain, axis=1)[:, None] / np.linalg.norm(guided, axis=1)[:, None]
+        return np.log1p(np.exp(-product)).mean()
+
+    assert loss == pytest.approx(misalignment("channel") + 0.1 * misalignment("spatial"), rel=1e-5)
     moved = {name for name, part in gradients["params"].items() if any(leaf.any() for leaf in jax.tree.leaves(part))}
     assert moved == {"plain_channel_gate", "plain_spatial_gate", "channel_gate"}

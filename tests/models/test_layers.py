@@ -78,9 +78,12 @@ def test_conv_norm_equals_its_three_plain_steps(channels, pool, train, size):
 
     def results(function):
         value, pullback, updated = jax.vjp(function, params, has_aux=True)
-        return value, updated, pullback(normal(*value.shape, seed=9))
+        return value, updated, *pullback(normal(*value.shape, seed=9))
 
-    assert_trees_close(jax.jit(lambda: results(ours))(), results(plain))
+    expected = results(plain)
+    if train:  # The norm cancels the bias, so all that the plain steps give it is rounding error.
+        expected[2]["bias"] = np.zeros(8)
+    assert_trees_close(jax.jit(lambda: results(ours))(), expected)
 
 
 def test_max_pool_rounds_down():

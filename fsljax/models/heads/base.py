@@ -1,8 +1,11 @@
 """The contract of a head, and the arithmetic that heads share."""
 
+from collections.abc import Callable
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
@@ -32,6 +35,17 @@ class Head(nn.Module):
     @nn.nowrap
     def loss(self, logits: Float[Array, "queries way"], labels: Int[Array, " queries"]) -> Float[Array, ""]:
         return cross_entropy(logits, labels)
+
+
+class FittedHead(Head):
+    """A head whose stage is one call, in place of gradient steps. It reads its `fitted` collection."""
+
+    @nn.nowrap
+    def fit(
+        self, features: np.ndarray, labels: np.ndarray, semantics: np.ndarray | None, score: Callable[[dict], float]
+    ) -> tuple[dict, dict[str, float]]:
+        """Arrays by name, and the settings that gave them. `score` validates a candidate; labels ascend."""
+        raise TypeError(f"{type(self).__name__} must define fit")
 
 
 def cross_entropy(logits: Float[Array, "n classes"], labels: Int[Array, " n"]) -> Float[Array, ""]:

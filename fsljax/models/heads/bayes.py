@@ -1,0 +1,135 @@
+"""A closed-form Bayesian head. docs/bayes.md derives it, and bayes_fit.py fits it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from fsljax.errors import InputError
+from fsljax.models.heads import bayes_fit
+from fsljax.models.heads.base import FittedHead, inner, unit
+from fsljax.models.heads.bayes_fit import Fitted
+from fsljax.models.task import Scores, Task
+
+_NOISE_RATE, _NOISE_RATE_WEIGHT = 0.2, 2.0  # The guess that each episode's own estimate starts from, in images.
+_OUTLIERS_PER_WRONG_LABEL = 0.3
+
+
+class _Evidence(NamedTuple):
+    total: Float[Array, "*batch way dim"]
+    count: Float[Array, "*batch way 1"]
+
+    def posterior(self, prior: Float[Array, "way dim"], spread: Float[Array, " dim"]) -> tuple[Array, Array]:
+        """The mean and the variance of a class's next image."""
+        shrinkage = 1 + self.count * spread
+        return (prior + spread * self.total) / shrinkage, 1 + spread / shrinkage
+
+
+class Bayes(FittedHead):
+    """Images scatter around their class's centre, and the centre around what its name predicts.
+
+    Attributes:
+        semantics: predict centres from names. Without it every class starts from the mean image.
+        neighbours: move the prediction toward training classes that look and read alike.
+        covariances: borrow the shape of a class's scatter from those classes.
+        rounds: of expectation-maximisation over wrong labels. 0 trusts every label.
+    """
+
+    semantics: bool = True
+    neighbours: bool = True
+    covariances: bool = True
+    rounds: int = 3
+
+    @property
+    def needs_semantics(self) -> bool:
+        return self.semantics
+
+    @nn.nowrap
+    def fit(
+        self, features: np.ndarray, labels: np.ndarray, semantics: np.ndarray | None, score: Callable[[dict], float]
+    ) -> tuple[dict, dict[str, float]]:
+        off = {
+            "ridge name_trust name_sharpness": not self.semantics,
+            "neighbour_share": not self.neighbours,
+            "borrowed_share": not self.covariances,
+            "tempering": not self.rounds,
+        }
+        zeroed = [name for names, is_off in off.items() if is_off for name in names.split()]
+        return bayes_fit.search(features, labels, semantics, score, zeroed)
+
+    def __call__(self, task: Task, *, train: bool) -> Scores:
+        if self.is_initializing():
+            return Scores(jnp.zeros((len(task.query), len(task.mask))))
+        fitted = Fitted(**self.variables["fitted"])
+        support, query = (inner(unit(items) - fitted.centre, fitted.axes) for items in (task.flat_support, task.query))
+        kinship = _kinship(fitted, task.semantics if self.semantics else None, len(task.mask))
+        prior = inner(kinship, fitted.regression)
+
+        given = jnp.repeat(jnp.eye(len(task.mask)), task.mask.shape[1], axis=0) * task.mask.reshape(-1, 1)
+        shares = _responsibilities(fitted, support, given, prior, self.rounds) if given.size else given
+        evidence = _Evidence(inner(shares.T, support.T), shares.sum(0)[:, None])
+
+        def likeness(prior: Array) -> Float[Array, "way base"]:
+            return fitted.look_sharpness * inner(unit(evidence.posterior(prior, fitted.spread)[0]), unit(fitted.means))
+
+        neighbours = inner(nn.softmax(likeness(prior) + fitted.name_sharpness * kinship), fitted.means.T)
+        prior += fitted.neighbour_share * (neighbours - prior)
+        logits = _log_densities(fitted, query, *evidence.posterior(prior, fitted.spread), nn.softmax(likeness(prior)))
+        kept = (shares * given).sum(1).reshape(task.mask.shape)
+        return Scores(logits, attention=kept / jnp.maximum(kept.sum(1, keepdims=True), 1e-12))
+
+
+def _kinship(fitted: Fitted, semantics: Array | None, way: int) -> Float[Array, "way base"]:
+    """The cosine between each class's name and each training class's."""
+    if semantics is None:
+        return jnp.zeros((way, len(fitted.means)))
+    if semantics.shape[1] != len(fitted.semantic_centre):
+        raise InputError(
+            f"the head was fitted on class vectors of width {len(fitted.semantic_centre)}, not {semantics.shape[1]}: "
+            "give the same kind of semantics"
+        )
+    return inner(unit(semantics - fitted.semantic_centre), fitted.names)
+
+
+def _log_normal(points: Array, mean: Array | float, variance: Array) -> Array:
+    return -0.5 * ((points - mean) ** 2 / variance + jnp.log(variance)).sum(-1)
+
+
+def _responsibilities(
+    fitted: Fitted, support: Float[Array, "n dim"], given: Float[Array, "n way"], prior: Array, rounds: int
+) -> Float[Array, "n way"]:
+    """How far each image belongs to each class. What a row lacks of 1 is its chance of being an outlier."""
+    shares, rate, present = given, jnp.asarray(_NOISE_RATE), given.sum(1, keepdims=True)
+    as_outlier = _log_normal(support, 0, 1 + fitted.means.var(0))[:, None]
+    for _ in range(rounds):
+        evidence = _Evidence(inner(shares.T, support.T), shares.sum(0)[:, None])
+
+        def without_itself(row: tuple[Array, Array], evidence: _Evidence = evidence) -> Float[Array, " way"]:
+            image, share = row[0], row[1][:, None]
+            others = _Evidence(evidence.total - share * image, evidence.count - share)
+            return _log_normal(image, *others.posterior(prior, fitted.spread))
+
+        likelihoods = jnp.hstack([jax.lax.map(without_itself, (support, shares), batch_size=256), as_outlier])
+        by_label = jnp.where(given > 0, 1 - rate, rate / (given.shape[1] - 1))
+        chances = jnp.hstack([by_label, jnp.full_like(present, rate * _OUTLIERS_PER_WRONG_LABEL)])
+        shares = nn.softmax(fitted.tempering * likelihoods + jnp.log(chances))[:, :-1] * present
+        wrong = (given * (1 - shares)).sum()
+        rate = (wrong + _NOISE_RATE_WEIGHT * _NOISE_RATE) / (given.sum() + _NOISE_RATE_WEIGHT)
+    return shares
+
+
+def _log_densities(
+    fitted: Fitted, query: Float[Array, "queries dim"], mean: Array, variance: Array, lenders: Float[Array, "way base"]
+) -> Float[Array, "queries way"]:
+    """Gaussian, with the precision on the leading axes borrowed from the `lenders`."""
+    rank = fitted.precisions.shape[-1]
+    offsets = (query - mean[:, None]) * jax.lax.rsqrt(variance)[:, None]
+    leading, precision = offsets[..., :rank], jnp.einsum("wb,bij->wij", lenders, fitted.precisions, precision="highest")
+    distances = (jnp.matmul(leading, precision, precision="highest") * leading).sum(-1) + (
+        offsets[..., rank:] ** 2
+    ).sum(-1)
+    return -0.5 * (distances.T + jnp.log(variance).sum(-1) + (lenders * fitted.log_determinants).sum(-1))

@@ -1,0 +1,150 @@
+"""fsljax's side, through the functions that its commands use."""
+
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from fsljax import devices, evaluate_features, load_config, weights
+from fsljax.catalog import build_model
+from fsljax.data.episodes import Episodes, EpisodeShape
+from fsljax.data.feeds import make_feed
+from fsljax.data.store import open_dataset
+from fsljax.evaluation.embedding import embed_batches, embed_split
+from fsljax.models.few_shot import FewShotModel
+from fsljax.problem import Problem
+from fsljax.semantics.knowledge import Knowledge
+from fsljax.training import stages
+from fsljax.training.loop import train
+from fsljax.training.optimizers import make_optimizer
+from fsljax.training.step import State, compile_steps
+from tools.bench import work
+from tools.bench.work import CHECKED_STEPS, WAY, Timing, steady, timed
+
+
+def matmul_peak(folder: Path) -> Timing:
+    """The seconds that 10⁹ operations take in a large matrix product."""
+    size, dtype = (3072, np.float32) if devices.on_cpu() else (16384, jax.numpy.bfloat16)
+    matrix = jax.random.normal(jax.random.key(0), (size, size), dtype)
+    timing = steady(lambda: float(jax.numpy.matmul(matrix, matrix)[0, 0]), repeats=7)
+    return timing._replace(seconds=timing.seconds * 1e9 / (2 * size**3), note=devices.describe())
+
+
+def episodes(folder: Path) -> Timing:
+    features, labels = work.features()
+    return steady(lambda: evaluate_features(features, labels).accuracy, repeats=5)
+
+
+def head_stage(folder: Path, dim: int = 64) -> Timing:
+    overrides = {"data.root": work.small_dataset(folder), "data.image_size": 16, "model.widths": (16, dim)}
+    problem = Problem(load_config("mini_conv4", {**overrides, "semantics.path": folder / "vectors.npy"}))
+    variables, shared = problem.fresh_variables(), {}
+    last = variables["params"]["backbone"]["block_1"]["conv"]
+    last["scale"] = last["scale"] * 80 / dim**0.5  # Distances like those of a trained backbone.
+    for split in ("train", "val"):
+        shared[split] = embed_split(problem.model, variables, problem.dataset[split], keep=True)
+        shared[f"{split}_semantics"] = problem.knowledge[split].semantics
+    np.savez(folder / f"head{dim}.npz", **shared)
+
+    compiling = []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, seconds, **_: compiling.extend(
+            [seconds] * event.endswith(("backend_compile_duration", "module_duration"))
+        )
+    )
+    head = weights.without_backbone(variables)
+    seconds, trained = timed(
+        lambda: train(stages.head_stage(problem, variables), [head], Path(tempfile.mkdtemp(dir=folder)))
+    )
+    return Timing(seconds - sum(compiling), sum(compiling), [trained.summary["val_accuracy"]])
+
+
+head_stage_640 = functools.partial(head_stage, dim=640)
+
+
+def _step_timing(path: Path, experiment: str, overrides: dict, knowledge: Knowledge) -> Timing:
+    config = load_config(experiment, {"model.head": "proto", **overrides})
+    model, optimizer = build_model(config), make_optimizer(config.joint, 20_000)
+    variables = weights.nested(weights.read_initial(path, model.backbone))
+    start = devices.replicate(State(variables, optimizer.init(variables["params"])))
+    feed = make_feed(work.images(100))
+
+    def stepper(model: FewShotModel, count: int) -> functools.partial:
+        rows = np.tile(np.arange(100), (count, 1, 1))
+        drawn = Episodes(np.tile(np.arange(WAY), (count, 1, 1)), rows), np.ones(rows.shape, np.float32)
+        run = compile_steps(
+            stages.episode_loss(model, EpisodeShape(), lambda _, images, __: images), optimizer, stacked=False
+        )
+        return functools.partial(
+            run, chunk=next(feed.chunks(rows[None])), drawn=drawn, context=knowledge, seed=0, steps=np.arange(count)
+        )
+
+    count = stages.image_steps_per_dispatch(variables)
+    run = stepper(model, count)
+    timing = steady(lambda: np.asarray(run(start)[1]), repeats=2)
+    if hasattr(model.backbone, "dropout"):  # Random masks could not be compared.
+        model = model.clone(backbone=model.backbone.clone(dropout=0.0))
+    run, state, losses = stepper(model, 1), start, []
+    for _ in range(CHECKED_STEPS):
+        state, metrics, _ = run(state)
+        losses.append(float(metrics[0]))
+    return timing._replace(seconds=timing.seconds / count, result=losses, note=f"{count} steps a dispatch")
+
+
+def conv4_step(folder: Path) -> Timing:
+    return _step_timing(folder / "conv4_step.pth", "mini_5shot", {"model.backbone": "conv4"}, Knowledge())
+
+
+def resnet12_step(folder: Path) -> Timing:
+    return _step_timing(folder / "resnet12_step.pth", "mini_5shot", {}, Knowledge())
+
+
+def asl_step(folder: Path) -> Timing:
+    return _step_timing(folder / "asl_step.pth", "sun_5shot", {}, Knowledge(class_attributes=work.attributes()))
+
+
+def _embedding_timing(model: FewShotModel, flat: dict, pixels: np.ndarray) -> Timing:
+    variables = devices.replicate(weights.nested(flat))
+    return steady(lambda: np.concatenate(list(embed_batches(model, variables, pixels)))[:4], repeats=2)
+
+
+def resnet12_embed(folder: Path) -> Timing:
+    model, pixels = build_model(load_config("mini_5shot")), work.images(400 if devices.on_cpu() else 20_480)
+    return _embedding_timing(model, weights.read_initial(folder / "resnet12_embed.pth", model.backbone), pixels)
+
+
+def dinov2_embed(folder: Path) -> Timing:
+    model, pixels = build_model(load_config("dinov2")), work.images(96 if devices.on_cpu() else 4096, 224)
+    return _embedding_timing(model, weights.read_pretrained("dinov2", model.backbone), pixels)
+
+
+def ingest(folder: Path) -> Timing:
+    config = load_config("mini_conv4", {"data.root": work.jpeg_dataset(folder)})
+    seconds, splits = timed(lambda: open_dataset(config.data).splits)
+    return Timing(seconds, 0, [float(split.pixels.sum(dtype=np.int64)) for split in splits], "onto disk, with hashes")
+
+
+def whole_job(folder: Path) -> Timing:
+    overrides = {
+        "data.root": folder / "jpegs",
+        "model.init": folder / "whole_job.pth",
+        "semantics.path": folder / "vectors.npy",
+    }
+    flags = [f"--config.{key}={value}" for key, value in {**overrides, "joint.epochs": 1}.items()]
+    command = [
+        sys.executable,
+        "-m",
+        "fsljax.main",
+        "--config=mini_conv4",
+        f"--workdir={os.environ['FSLJAX_CACHE']}/run",
+    ]
+    seconds, _ = timed(lambda: subprocess.run([*command, *flags], check=True))
+    problem = Problem(load_config("mini_conv4", overrides))
+    variables = weights.nested(weights.read_initial(overrides["model.init"], problem.model.backbone))
+    first = next(embed_batches(problem.model, variables, problem.dataset["train"].pixels[:1]))
+    return Timing(seconds, 0, first.ravel().tolist(), "the command with cold caches, compiling included")
