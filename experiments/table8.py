@@ -7,10 +7,16 @@ from fsljax import recipes
 from fsljax.tables import Column, Row, Table
 
 
+def with_adam(config, _benchmark):
+    """As the authors train Conv-4. On its frozen features SGD with L2 leaves the attention almost flat."""
+    config.head.update(optimizer="adam", learning_rate=1e-3, weight_decay=0.0)
+
+
 def get_table():
     rows = [
         Row("PN", {"model.head": "proto"}, "62.61 ± 0.22"),
         Row("Only sample attention", {"model.head": "sample_only"}, "70.48 ± 0.20"),
+        Row("Only sample attention, Adam", {"model.head": "sample_only"}, adjust=with_adam),
         Row("Median prototypes", {"model.head": "median"}),
         Row("Similarity-weighted prototypes", {"model.head": "similarity"}),
         Row("Combined", {"model.head": "combined"}),

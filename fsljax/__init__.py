@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from fsljax.models.heads.base import Head as Head
     from fsljax.models.task import Scores as Scores
     from fsljax.models.task import Task as Task
+    from fsljax.reports.report import write_report as write_report
 
 # Imported on first use, so that `fsljax --help` and the decoding processes do not wait for JAX.
 _HOMES = {
@@ -35,6 +36,7 @@ _HOMES = {
     "load_config": "config",
     "register_head": "catalog",
     "run_experiment": "experiment",
+    "write_report": "reports.report",
 }
 __all__ = list(_HOMES)
 

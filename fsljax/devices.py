@@ -37,7 +37,7 @@ def memory_bytes() -> int:
 
 def keep_compiled_programs() -> None:
     """Turns on JAX's persistent compilation cache, unless the user has placed one."""
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
@@ -82,6 +82,10 @@ def is_writer() -> bool:
 def on_any_host(flag: bool) -> bool:
     """Whether the flag is set on some host. All hosts wait for one another here."""
     return flag if jax.process_count() == 1 else bool(multihost_utils.process_allgather(np.array(flag)).any())
+
+
+def wait_for_hosts() -> None:
+    on_any_host(False)
 
 
 def join_hosts() -> None:

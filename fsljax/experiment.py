@@ -105,6 +105,8 @@ class Experiment:
         problem.dataset.check_disjoint()
         problem.check_episodes("test", problem.test_shape)
         problem.check_episodes("val", problem.test_shape)
+        if "pretrain" in self.stages:
+            problem.check_episodes("val", stages.pretraining_validation_shape(problem))
         if trains_on_episodes(self.config, problem.model):
             problem.check_episodes("train", problem.train_shape)
         for stage in set(self.stages) - {"head"}:
@@ -159,6 +161,7 @@ class Experiment:
             )
             if devices.is_writer():
                 write_record(workdir / runs.RESULTS_FILE, results)
+            devices.wait_for_hosts()
         return results
 
     def _announce(self, workdir: Path, repeated: list[tuple[str, str]]) -> None:
@@ -180,7 +183,7 @@ class Experiment:
                     weights.save_weights(folder / WEIGHTS_FILE, trained.variables)
                     write_record(folder / _STAGE_FILE, trained.summary)
                     shutil.rmtree(folder / "checkpoints", ignore_errors=True)
-                devices.on_any_host(False)  # The files are there before another host can need them.
+                devices.wait_for_hosts()
             summaries[name] = trained.summary
             # The head and joint stages validate on the same episodes, so the better of the two stands.
             if (

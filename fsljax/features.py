@@ -26,7 +26,8 @@ def embed(images: ImageLike | Iterable[ImageLike], model: str | Path | None = No
 
     `model` is the workdir of a finished run. By default it is DINOv2-small.
     """
-    (names, items), features = gather_images(images), []
+    names, items = gather_images(images)
+    features: list[np.ndarray] = []
     if not items:
         raise InputError("found no images to embed")
     for batch in Encoder.load(model).embed(items):

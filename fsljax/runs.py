@@ -72,6 +72,6 @@ def claim(folder: Path, record: dict[str, Any]) -> None:
             raise InputError(f"{folder} holds a run with another config ({listed(causes, 3)}): use another --workdir")
     elif foreign := [name for name in _OUR_NAMES if (folder / name).exists()]:
         raise InputError(f"{folder} holds {listed(foreign)} but no {RUN_FILE}: use another --workdir")
-    devices.on_any_host(False)  # Every host has looked before one writes.
+    devices.wait_for_hosts()  # Every host has looked before one writes.
     if devices.is_writer():
         write_record(folder / RUN_FILE, record)

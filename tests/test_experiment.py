@@ -208,7 +208,7 @@ def test_default_workdirs_differ(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", [path.stem for path in sorted(ROOT.glob("experiments/[a-z]*.py")) if "table" not in path.stem]
+    "name", [path.stem for path in sorted(ROOT.glob("experiments/[a-z]*.py")) if "def get_config" in path.read_text()]
 )
 def test_shipped_experiments_are_valid(name):
     assert resolve(load_config(name)).episode.way == 5

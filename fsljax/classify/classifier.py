@@ -90,7 +90,8 @@ class Classifier:
         knowledge = describe_classes(encoder, run, classes, str(names), str(semantics), str(attributes))
         paths = [name for images in by_class.values() for name in images.names]
         numbers = np.repeat(np.arange(len(classes)), [len(images.names) for images in by_class.values()])
-        features, problems = {}, {}
+        features: dict[int, np.ndarray] = {}
+        problems: dict[str, str] = {}
         for batch in encoder.embed([item for images in by_class.values() for item in images.items]):
             features |= batch.features
             problems |= {paths[position]: problem for position, problem in batch.problems.items()}

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fsljax.errors import InputError
+from fsljax.data.images import is_image_name
+from fsljax.errors import InputError, listed
 
 if TYPE_CHECKING:
     from fsljax.classify.classifier import Classifier
@@ -110,6 +111,8 @@ def _fit(support: Path, outputs: list[Path], options: Mapping[str, Any]) -> Clas
     from fsljax.classify.inputs import gather_labelled
 
     _, table = gather_labelled(support, options["labels"])
+    if loose := [path.name for path in support.expanduser().iterdir() if not table and is_image_name(path.name)]:
+        print(f"fsljax: not used, because they are in no class folder: {listed(sorted(loose))}", file=sys.stderr)
     _check_outputs(outputs, [table, *options.values()])
     from fsljax.classify.classifier import Classifier
 
@@ -119,11 +122,9 @@ def _fit(support: Path, outputs: list[Path], options: Mapping[str, Any]) -> Clas
 
 
 def _check_outputs(outputs: list[Path], inputs: list[Any]) -> None:
-    from fsljax.data.images import IMAGE_SUFFIXES
-
     for out in outputs:
         is_input = any(name and Path(name).expanduser().resolve() == out.resolve() for name in inputs)
-        if is_input or out.is_dir() or out.suffix.lower() in IMAGE_SUFFIXES:
+        if is_input or out.is_dir() or is_image_name(out.name):
             raise InputError(f"--out would overwrite {out}, which is an input, an image or a folder: name another file")
 
 

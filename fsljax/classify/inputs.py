@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -24,9 +24,9 @@ class Named(NamedTuple):
 def gather_images(images: ImageLike | Iterable[ImageLike], prefix: str = "image") -> Named:
     """Files, all images below folders, and images in memory."""
     is_batch = isinstance(images, np.ndarray) and images.ndim == 4
-    several = [images] if isinstance(images, ImageLike) and not is_batch else images
+    several: Any = [images] if isinstance(images, ImageLike) and not is_batch else images
     found = Named([], [])
-    for index, image in enumerate(several):  # type: ignore[arg-type]
+    for index, image in enumerate(several):
         if isinstance(image, str | Path):
             path = os.path.expanduser(image)  # noqa: PTH111 (it keeps the path as typed)
             paths = find_images(path) if Path(path).is_dir() else [path]

@@ -18,7 +18,7 @@ from fsljax.progress import progress
 Encoded = str | bytes | np.ndarray  # A path, a file's content, or RGB pixels.
 
 MOST_PIXELS = 120_000_000
-IMAGE_SUFFIXES = (
+_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff"),
     *(".bmp", ".gif", ".ppm", ".pgm", ".avif", ".heic", ".heif"),
 )
@@ -38,12 +38,17 @@ class Resize(NamedTuple):
     size: int
     method: str = "crop"
 
+    @property
+    def keeps_exact(self) -> bool:
+        """Whether an image that has the size already is used as it is."""
+        return self.method != "dinov2"
+
     def __call__(self, image: Image.Image) -> Image.Image:
         size, (width, height) = self.size, image.size
+        if width == height == size and self.keeps_exact:
+            return image
         if self.method == "dinov2":
             side, resample = round(size * 256 / 224), Image.Resampling.BICUBIC
-        elif width == height == size:
-            return image
         else:
             side, resample = size if self.method == "whole" else round(size * 92 / 84), Image.Resampling.BILINEAR
         if self.method in ("squeeze", "whole"):
@@ -68,6 +73,10 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES) and not is_clutter(name)
+
+
 def subfolders(folder: Path) -> list[Path]:
     with os.scandir(folder) as entries:
         return sorted(Path(entry.path) for entry in entries if entry.is_dir() and not is_clutter(entry.name))
@@ -85,7 +94,7 @@ def find_images(folder: Path | str, _above: tuple[str, ...] = ()) -> list[str]:
                 continue
             if entry.is_dir():
                 found += find_images(entry.path, (*_above, real))
-            elif entry.name.lower().endswith(IMAGE_SUFFIXES) or _starts_as_image(entry):
+            elif is_image_name(entry.name) or _starts_as_image(entry):
                 found.append(entry.path)
     return found
 
@@ -145,6 +154,13 @@ def decode(items: Sequence[Encoded], resize: Resize) -> Decoded:
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MOST_PIXELS is the limit here.
     for position, item in enumerate(items):
         try:
+            if (
+                isinstance(item, np.ndarray)
+                and (item.shape, item.dtype) == (pixels.shape[1:], np.uint8)
+                and resize.keeps_exact
+            ):
+                pixels[position], sizes[position] = item, resize.size
+                continue
             image = open_image(item)
             pixels[position], sizes[position] = np.asarray(resize(image)), image.size
         except Exception as error:  # Pillow's readers raise many kinds.

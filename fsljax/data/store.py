@@ -108,7 +108,9 @@ class Dataset:
         if self.images_per_class:
             rank = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
             order = order[rank < self.images_per_class]
-        names, sizes, hashes = [listing.names[index] for index in order], [], []
+        names = [listing.names[index] for index in order]
+        sizes: list[np.ndarray] = []
+        hashes: list[np.ndarray] = []
 
         log.info(f"Decoding the {len(order):,} {split} images into the cache")
 

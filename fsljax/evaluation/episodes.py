@@ -73,7 +73,7 @@ def score_episodes(
             _score_chunk(model, shape, variables, knowledge, chunk, Episodes(classes[index], split_rows[index]))
         )
         jax.block_until_ready(outcomes[-3:-2])  # Run ahead by two chunks, and no more.
-    return jax.tree.map(lambda *parts: np.concatenate(parts).reshape(-1, *parts[0].shape[2:])[:count], *outcomes)
+    return jax.tree.map(lambda *parts: np.concatenate(np.concatenate(parts))[:count], *outcomes)
 
 
 def _even_share(total: int, most: int) -> int:

@@ -49,7 +49,8 @@ class Table:
 
     def keys(self, *names: str) -> list[str]:
         """A column whose cells must all differ."""
-        keys, lines = self.column(*names), {}
+        keys = self.column(*names)
+        lines: dict[str, int] = {}
         for key, row in zip(keys, self.rows, strict=True):
             if key in lines:
                 raise self.error(row, f"'{key}' is already on line {lines[key]}")

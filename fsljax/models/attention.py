@@ -101,6 +101,7 @@ class Asl(nn.Module):
                 estimate = dense(maps.mean((1, 2)), given.shape[-1], "predictor", bias=False)
                 guessed = predicted = estimate[count:]
                 if train:
+                    assert task.query_attributes is not None
                     loss = jnp.mean((estimate[:count] - given) ** 2) + jnp.mean((guessed - task.query_attributes) ** 2)
             guide = jnp.concatenate([given, guessed])
         if self.channel:

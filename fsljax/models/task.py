@@ -23,6 +23,11 @@ class Task(NamedTuple):
     def flat_support(self) -> Shaped[Array, "way*shot *item"]:
         return self.support.reshape(self.mask.size, *self.support.shape[2:])
 
+    @property
+    def class_vectors(self) -> Float[Array, "way semantic"]:
+        assert self.semantics is not None, "a head that reads semantics must say so in needs_semantics"
+        return self.semantics
+
     def with_items(self, flat_support: Array, query: Array) -> "Task":
         return self._replace(support=flat_support.reshape(self.mask.shape + flat_support.shape[1:]), query=query)
 

@@ -79,7 +79,7 @@ def support_attention(examples: Examples) -> bytes:
 def attention_histogram(examples: Examples) -> bytes:
     attention, wrong = examples["attention"], examples["wrong"]
     figure = Figure((4.8, 3.2))
-    axes, bins = figure.subplots(), np.linspace(0, attention.max(), 30)
+    axes, bins = figure.subplots(), np.linspace(0, attention.max(), 30).tolist()
     for values, name, colour in ((attention[~wrong], "right", _RIGHT), (attention[wrong], "wrong", _WRONG)):
         if len(values):
             label = f"{name} label (mean {values.mean():.3f})"

@@ -13,6 +13,8 @@ TABLE_SUFFIX = ".table.json"
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
     "^": r"\textasciicircum{}",
     "±": r"$\pm$",
     "α": r"$\alpha$",

@@ -60,7 +60,7 @@ def as_finite(values: np.ndarray, keys: Sequence[object], origin: str) -> np.nda
     if values.dtype.kind not in "biuf":
         raise InputError(f"{origin} holds {values.dtype} where numbers belong")
     values = values.astype(np.float32, copy=False)
-    if broken := [keys[index] for index in np.flatnonzero(~np.isfinite(values).all(1))]:
+    if broken := [keys[index] for index in np.flatnonzero(~np.isfinite(values).all(1)).tolist()]:
         raise InputError(f"{origin} has values that are not numbers for {listed(broken)}")
     return values
 

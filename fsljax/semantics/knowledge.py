@@ -41,10 +41,9 @@ def make_task(
 
     support, given = items_at(in_support), attributes(in_support, shot)
     given = None if given is None else given.reshape(way, shot, given.shape[-1])
-    if knowledge.semantics is not None:
-        semantics = jnp.asarray(knowledge.semantics)[episode.classes]
-    else:  # Not the mean over a class's images: that would let the queries' attributes in.
-        semantics = None if given is None else given.mean(1)
+    # Not the mean over all of a class's images: that would let the queries' attributes in.
+    from_support = None if given is None else given.mean(1)
+    semantics = from_support if knowledge.semantics is None else jnp.asarray(knowledge.semantics)[episode.classes]
     mask = jnp.ones((way, shot), bool)
     task = Task(support.reshape(way, shot, *support.shape[1:]), items_at(in_query), mask, semantics, given)
     if not train:

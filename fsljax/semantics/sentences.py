@@ -38,7 +38,7 @@ def encode(model: str, texts: Sequence[str]) -> np.ndarray:
         cut = {"max_length": longest, "strategy": "LongestFirst", "direction": "Right", "stride": 0}
         with reading(tokenizer_path, "a tokenizer"):
             described = {**read_json(model, "tokenizer.json"), "padding": None, "truncation": cut}
-            tokenizer = tokenizers.Tokenizer.from_str(json.dumps(described))
+            tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(described))
         # Version 1 of tokenizers needs this step, and transformers still holds its users to version 0.
         tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
         cased = [text.lower() if settings.get("do_lower_case") else text for text in texts]

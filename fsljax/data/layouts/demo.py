@@ -5,6 +5,7 @@ by a random one. One image is therefore a poor guide to a class, and its descrip
 """
 
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ _COLOURS = {
     "cyan": (60, 200, 220), "blue": (60, 90, 230), "purple": (190, 70, 210),
 }  # fmt: skip
 _GROUNDS = {"night": (25, 25, 45), "soil": (95, 65, 40), "moss": (45, 85, 60), "fog": (135, 135, 140)}
-_SHAPES = {  # Each is at most 1 inside the shape.
+_SHAPES: dict[str, Callable[..., np.ndarray]] = {  # Each is at most 1 inside the shape.
     "disc": np.hypot,
     "square": lambda x, y: np.maximum(abs(x), abs(y)) / 0.85,
     "triangle": lambda x, y: np.maximum(y / 0.75, (abs(x) * 1.8 - y) / 1.1),

@@ -29,7 +29,8 @@ def class_folders(folder: Path) -> dict[str, list[str]]:
 def labelled_files(table_path: Path, images: Path) -> dict[str, list[str]]:
     """The images that a CSV of file names and labels lists, by label."""
     table = read_table(table_path, FILE_COLUMNS)
-    classes, spellings = defaultdict(list), {}
+    classes = defaultdict(list)
+    spellings: dict[str, str] = {}
     for row, name, label in zip(table.rows, table.keys(*FILE_COLUMNS), table.column(*LABEL_COLUMNS), strict=True):
         if spellings.setdefault(label.casefold(), label) != label:
             raise table.error(row, f"'{label}' is spelled '{spellings[label.casefold()]}' above: use one spelling")
@@ -52,6 +53,8 @@ def open_class_folders(root: Path, rule: str) -> Source | None:
 
 def open_split_folders(root: Path, rule: str) -> Source | None:
     found = _by_split(subfolders(root), lambda folder: folder.name)
+    if list(found) == ["train"] and len(subfolders(root)) > 1:  # A class of that name, as in CIFAR-100.
+        return None
     files = {split: class_folders(folder) for split, folder in found.items()}
     return _already_split("split folders", root, files, rule) if any(files.values()) else None
 
@@ -79,7 +82,7 @@ def _by_split(paths: Sequence[Path], name_of: Callable[[Path], str]) -> dict[str
 def _already_split(layout: str, root: Path, files: Mapping[str, ByClass], rule: str) -> Source:
     if rule == "auto":
         return from_files(layout, root, files)
-    merged = defaultdict(list)
+    merged: dict[str, list[str]] = defaultdict(list)
     for classes in files.values():
         for class_id, paths in classes.items():
             merged[class_id] += paths

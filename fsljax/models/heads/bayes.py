@@ -21,11 +21,11 @@ _OUTLIERS_PER_WRONG_LABEL = 0.3
 
 class _Evidence(NamedTuple):
     total: Float[Array, "*batch way dim"]
-    count: Float[Array, "*batch way 1"]
+    images: Float[Array, "*batch way 1"]
 
     def posterior(self, prior: Float[Array, "way dim"], spread: Float[Array, " dim"]) -> tuple[Array, Array]:
         """The mean and the variance of a class's next image."""
-        shrinkage = 1 + self.count * spread
+        shrinkage = 1 + self.images * spread
         return (prior + spread * self.total) / shrinkage, 1 + spread / shrinkage
 
 
@@ -110,7 +110,7 @@ def _responsibilities(
 
         def without_itself(row: tuple[Array, Array], evidence: _Evidence = evidence) -> Float[Array, " way"]:
             image, share = row[0], row[1][:, None]
-            others = _Evidence(evidence.total - share * image, evidence.count - share)
+            others = _Evidence(evidence.total - share * image, evidence.images - share)
             return _log_normal(image, *others.posterior(prior, fitted.spread))
 
         likelihoods = jnp.hstack([jax.lax.map(without_itself, (support, shares), batch_size=256), as_outlier])

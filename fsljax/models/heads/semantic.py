@@ -72,18 +72,19 @@ class SemanticHead(Head):
     def _attend_to_samples(self, task: Task, train: bool) -> Float[Array, "way shot"]:
         width = self.attention_width
         visual = TwoLayers(width, width, dropout=0.2, name="visual_key")(task.support, train=train)
-        semantic = TwoLayers(width, width, dropout=0.6, name="semantic_key")(task.semantics, train=train)
+        semantic = TwoLayers(width, width, dropout=0.6, name="semantic_key")(task.class_vectors, train=train)
         return nn.softmax((visual * semantic[:, None]).sum(-1) / math.sqrt(width), where=task.mask)
 
     @nn.nowrap
     def _attend_to_features(self, task: Task) -> Float[Array, "way dim"]:
-        assert task.semantics is not None
-        mixture = nn.softmax(dense(task.semantics, self.attention_width, "feature_hidden"))
+        mixture = nn.softmax(dense(task.class_vectors, self.attention_width, "feature_hidden"))
         return dense(mixture, task.support.shape[-1], "feature_output")
 
     @nn.nowrap
     def _mix_with_prior(self, visual: Float[Array, "way dim"], task: Task, train: bool) -> Float[Array, "way dim"]:
-        prior = TwoLayers(self.prior_width, visual.shape[-1], dropout=0.4, name="prior")(task.semantics, train=train)
+        prior = TwoLayers(self.prior_width, visual.shape[-1], dropout=0.4, name="prior")(
+            task.class_vectors, train=train
+        )
         if self.prior == "learned":
             alpha = nn.sigmoid(TwoLayers(self.prior_width, 1, dropout=0.4, name="mixing")(prior, train=train))
         else:  # A variable, so that several values can train side by side under vmap.

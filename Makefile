@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+EXTRAS ?= tf,text,heic,test,lint
+PINS ?=
+RUN = $(VENV)/bin/python -m
+
+.PHONY: install demo test test-long test-peers test-stacks lint benchmark
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(RUN) pip install --quiet --editable '.[$(EXTRAS)]' $(PINS)
+	touch $@
+
+demo: install
+	$(RUN) fsljax.main --config=experiments/demo.py
+
+test: install
+	$(RUN) pytest --numprocesses=2 --dist=loadfile $(ARGS)
+
+test-long: install
+	$(RUN) pytest -m long $(ARGS)
+
+lint: install
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+
+# PyTorch lives in an environment of its own.
+BENCH = VENV=.venv-bench EXTRAS=bench,text,test
+
+test-peers:
+	$(MAKE) test $(BENCH) ARGS='-m peers'
+
+benchmark:
+	$(MAKE) install $(BENCH)
+	.venv-bench/bin/python tools/benchmark.py --json benchmark.json $(ARGS)
+
+# Colab's stack, the newest on Python 3.11, and the newest JAX. The first and the last have no TensorFlow.
+test-stacks:
+	$(MAKE) test VENV=.venv-colab PYTHON=python3.13 EXTRAS=text,test PINS='jax==0.7.2 flax==0.11.2 orbax-checkpoint==0.12.4'
+	$(MAKE) test VENV=.venv-311 PYTHON=python3.11 PINS='jax==0.10.2 flax==0.12.8'
+	$(MAKE) test VENV=.venv-newest PYTHON=python3.12 EXTRAS=text,test PINS='jax==0.11.2'

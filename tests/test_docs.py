@@ -1,0 +1,72 @@
+"""The examples in the README, the docs and the notebook."""
+
+import json
+import re
+import shlex
+import shutil
+
+import pytest
+
+from fsljax import load_config
+from fsljax.config import call_in_file, resolve, with_overrides
+from fsljax.main import _parser, _take_overrides, main
+from tests.helpers import ROOT, TINY, demo_images, flags, write_class_folders
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def check_without_running(arguments):
+    rest, overrides = _take_overrides(arguments)
+    options = _parser().parse_args(["train", *rest] if rest[0].startswith("--") else rest)
+    if hasattr(options, "table"):
+        resolve(with_overrides(call_in_file(options.table, "get_table", "").columns[0].recipe, overrides))
+    elif getattr(options, "config", None):
+        resolve(load_config(options.config, overrides))
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "(?:sh|python)")], ids=lambda page: page.name)
+def test_examples(page, tmp_path, tiny_run, monkeypatch):
+    """Training is shortened. A command with a PLACEHOLDER, or one that downloads data, is only checked."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(tiny_run, tmp_path / "runs/demo")
+    write_class_folders(tmp_path / "photos", demo_images(classes=2, each=2))
+    write_class_folders(tmp_path / "new", demo_images(classes=1, each=1))
+    monkeypatch.setattr(
+        "fsljax.load_config", lambda name, overrides=None: load_config(name, TINY | (overrides or {})), raising=False
+    )
+    namespace = {}
+    for code in blocks(page, "python"):
+        if named := re.match(r"# (\w+\.py)\n", code):
+            (tmp_path / named[1]).write_text(code, encoding="utf-8")
+        else:
+            exec(code, namespace)
+    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+        if command := re.match(r"(?:\w+=\S+ +|srun )*(?:fsljax|python -m fsljax\.main) (.*)", line):
+            arguments = shlex.split(command[1], comments=True)
+            check_without_running(arguments)
+            if not re.search(r"\b[A-Z_]{4,}|cifar|^reproduce|^--config=(asl_)?demo", " ".join(arguments)):
+                assert main([*arguments, *(flags(TINY) if arguments[0].startswith("--") else [])]) == 0, line
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_the_notebooks_offline_cells(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        "fsljax.load_config", lambda name, overrides=None: load_config(name, TINY | (overrides or {})), raising=False
+    )
+    namespace = {}
+    for cell in json.loads((ROOT / "docs/fsljax.ipynb").read_text(encoding="utf-8"))["cells"]:
+        if cell["cell_type"] == "code" and "online" not in cell["metadata"].get("tags", ()):
+            exec("".join(cell["source"]), namespace)
+    assert namespace["results"]["test"]["episodes"] == 40
+    assert len(namespace["predictions"]) == 12 and len(namespace["pictures"]) >= 2
