@@ -138,7 +138,7 @@ class Experiment:
         with runs.locked(workdir):
             seen = dataset["train"].classes if self.stages else []
             record = {"identity": self.identity, "config": to_record(self.config), "train_classes": seen}
-            runs.claim(workdir, {**record, "from_vectors": problem.from_vectors})
+            runs.claim(workdir, {**record, "from_vectors": problem.from_vectors, "columns": problem.table_columns()})
             repeated = dataset.repeated_images()
             self._announce(workdir, repeated)
             folders = {name: workdir / name for name in self.stages}
@@ -220,7 +220,7 @@ def evaluate_run(workdir: str | Path, overrides: Mapping[str, Any] | None = None
     before, after = flatten(run.config), flatten(config)
     if fixed := [key for key in overrides if not key.startswith(_TEST_KEYS) and after[key] != before[key]]:
         raise InputError(f"{listed(fixed)} was fixed by training: evaluate can change only {listed(_TEST_KEYS, 99)}")
-    problem = Problem(config)
+    problem = Problem(config, run.record["columns"])
     report_idle(overrides, idle_settings(problem.config, problem.model))
     problem.check_episodes("test", problem.test_shape)
     seen = sorted(set(run.record["train_classes"]) & set(problem.dataset["test"].classes))

@@ -1,6 +1,7 @@
 """The command line: flags in, one call out."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -101,6 +102,8 @@ def _take_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Class names may hold what the terminal cannot show.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         rest, overrides = _take_overrides(sys.argv[1:] if arguments is None else arguments)
         if rest and rest[0].startswith(("--config", "--workdir", "--distributed")):

@@ -18,16 +18,17 @@ from fsljax.data.source import Keyed
 from fsljax.data.store import Split, open_dataset
 from fsljax.errors import InputError
 from fsljax.models.few_shot import FewShotModel, Variables
-from fsljax.semantics.keyed import read_keyed, rows_for
+from fsljax.semantics.keyed import ColumnOrders, read_keyed, rows_for
 from fsljax.semantics.knowledge import Knowledge, make_task
-from fsljax.semantics.vectors import class_vectors
+from fsljax.semantics.vectors import class_vectors, is_table
 from fsljax.settings import uses_attributes
 
 
 class Problem:
     """Nothing is compiled here, so that bad input fails first."""
 
-    def __init__(self, config: ConfigDict) -> None:
+    def __init__(self, config: ConfigDict, trained_columns: ColumnOrders = ()) -> None:
+        self._trained_columns = trained_columns
         self.config = config = resolve(config)
         self.dataset = open_dataset(config.data)
         self.model = build_model(config)
@@ -45,7 +46,7 @@ class Problem:
     def attributes(self) -> Keyed | None:
         """The user's attributes or else, unless semantics are named to stand in, the data set's."""
         if self.config.attributes.path:
-            return read_keyed(Path(self.config.attributes.path).expanduser())
+            return read_keyed(Path(self.config.attributes.path).expanduser(), self._trained_columns)
         own = self.dataset.source.attributes
         stand_in = self._names_semantics and not self.model.head.needs_semantics
         return own() if own and not stand_in else None
@@ -72,6 +73,14 @@ class Problem:
             for name, vectors in zip(known, np.split(self._class_vectors(), bounds), strict=True):
                 known[name] = known[name]._replace(**dict.fromkeys(self.from_vectors, vectors))
         return known
+
+    def table_columns(self) -> list[list[str]]:
+        """The columns of the tables in use. A run keeps them, to read later tables in the same order."""
+        paths = filter(is_table, as_tuple(self.config.semantics.path) if self.from_vectors else ())
+        tables = [read_keyed(Path(path).expanduser()) for path in paths]
+        if (self.model.head.needs_semantics or uses_attributes(self.config)) and self.attributes:
+            tables.append(self.attributes)
+        return [list(table.columns) for table in tables]
 
     def knowledge_by_class(self) -> dict[str, np.ndarray]:
         """What a run keeps, so that a classifier can look up the classes that it has met."""
@@ -100,7 +109,9 @@ class Problem:
             authors = Path(self.config.data.root).expanduser() / "mini-emb.npy"
             paths = (str(authors) if is_mini and authors.is_file() and not settings.names else "glove",)
         class_ids = [class_id for split in self.dataset.splits for class_id in split.classes]
-        return class_vectors(class_ids, paths, as_tuple(settings.encoder), settings.names, lower=is_mini)
+        return class_vectors(
+            class_ids, paths, as_tuple(settings.encoder), settings.names, is_mini, self._trained_columns
+        )
 
     def fresh_variables(self) -> Variables:
         return jax.device_get(self._initialiser(self.config.seed))

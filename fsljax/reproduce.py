@@ -67,7 +67,9 @@ def reproduce_table(
                     gain = estimate(accuracies[row.label] - accuracies[against])
                     cells[row.label] |= {"against": against, "gain": gain.accuracy, "gain_ci95": gain.ci95}
             setup = _describe(configs[column.label, rows[0].label], data_name, seeds)
-            record["measured"][column.label] = {"setup": setup, "cells": cells}
+            title = TITLES[column.benchmark]
+            label = column.label if data_name == title else column.label.replace(title, "other data")
+            record["measured"][column.label] = {"label": label, "setup": setup, "cells": cells}
             if devices.is_writer():
                 write_record(path, record)
     return record

@@ -29,19 +29,20 @@ def describe_classes(
         return Knowledge()
     trained = load_npz(run / CLASSES_FILE)
     row_of = {class_id: row for row, class_id in enumerate(trained["classes"].tolist())}
-    from_vectors = load_record(run)["from_vectors"]
+    record = load_record(run)
+    from_vectors, orders = record["from_vectors"], record["columns"]
 
     def vectors(kind: str) -> np.ndarray:
         settings = encoder.config.semantics
         paths, encoders = as_tuple(settings.path), as_tuple(settings.encoder)
         if attributes and not (semantics and kind in from_vectors):
-            found = rows_for(read_keyed(Path(attributes).expanduser()), classes)
+            found = rows_for(read_keyed(Path(attributes).expanduser(), orders), classes)
         elif semantics:
-            found = class_vectors(classes, [semantics], encoders, names)
+            found = class_vectors(classes, [semantics], encoders, names, orders=orders)
         elif not names and kind in trained and row_of.keys() >= set(classes):
             found = trained[kind][[row_of[class_id] for class_id in classes]]
         elif kind in from_vectors and not any(Path(path).suffix.lower() == ".npy" for path in paths):
-            found = class_vectors(classes, paths or (() if encoders else ("glove",)), encoders, names)
+            found = class_vectors(classes, paths or (() if encoders else ("glove",)), encoders, names, orders=orders)
         else:
             raise InputError(
                 f"the run's class vectors cannot be made from names such as {listed(classes, 3)}: pass --attributes or "

@@ -108,12 +108,13 @@ def _read_split(path: Path, ids: list[str]) -> dict[str, str]:
     return split_of
 
 
+def loosely(key: str) -> str:
+    """Equal for keys that differ only as people retype them."""
+    return unicodedata.normalize("NFKC", key).casefold().replace("\\", "/").replace("_", " ")
+
+
 def finder(keys: Sequence[str]) -> Callable[[str], int | None]:
-    """Finds a key's position: as written or, if only one key fits, as people retype it."""
-
-    def loosely(key: str) -> str:
-        return unicodedata.normalize("NFC", key).casefold().replace("\\", "/").replace("_", " ")
-
+    """Finds a key's position: as written or, if only one key fits, loosely."""
     exact = {key: index for index, key in enumerate(keys)}
     loose: dict[str, int | None] = {}
     for index, key in enumerate(map(loosely, keys)):

@@ -92,6 +92,8 @@ def read_table(path: Path, key_names: Sequence[str]) -> Table:
     """Reads a UTF-8 table. Its header is the first row with a column in `key_names` and one more."""
     with reading(path, "a CSV table in UTF-8"):
         text = path.read_text(encoding="utf-8-sig")
+        if "\0" in text:
+            raise ValueError("it holds NUL characters")
         for delimiter in ",;\t":
             reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
             rows = (Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)

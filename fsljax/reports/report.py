@@ -34,7 +34,7 @@ def write_report(folder: Path) -> Path:
             runs = {row: folder / cell["runs"][0] for row, cell in column["cells"].items() if "runs" in cell}
             if runs and runs not in shown:  # Validation and test columns share their runs.
                 shown.append(runs)
-                groups.append({"label": label, **_figures(runs, out, f"{name} {label}")})
+                groups.append({"label": column.get("label", label), **_figures(runs, out, f"{name} {label}")})
         sections.append({"grid": to_grid(record), "groups": groups})
     write_page(out / "index.html", "report.html", title=f"fsljax: {folder.resolve().name}", sections=sections)
     return out / "index.html"

@@ -45,8 +45,9 @@ def to_grid(record: Record) -> Grid:
     rows, columns = record["rows"], {}
     for column in record["columns"]:
         cells = [_cell(record, column, row) for row in rows]
-        columns[f"{column}: measured"] = [_measured_text(cell) for cell in cells]
-        columns[f"{column}: gain"] = [f"{c['gain']:+.2f} ± {c['gain_ci95']:.2f}" if "gain" in c else "" for c in cells]
+        label = record["measured"].get(column, {}).get("label", column)
+        columns[f"{label}: measured"] = [_measured_text(cell) for cell in cells]
+        columns[f"{label}: gain"] = [f"{c['gain']:+.2f} ± {c['gain_ci95']:.2f}" if "gain" in c else "" for c in cells]
         columns[f"{column}: published"] = [row["published"].get(column, "") for row in rows]
     columns = {name: texts for name, texts in columns.items() if any(texts)}
     labels = [row["label"] + (" (published only)" if row["cited"] else "") for row in rows]

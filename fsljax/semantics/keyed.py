@@ -6,17 +6,22 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from fsljax.data.benchmarks import name_of
-from fsljax.data.source import Keyed, finder
+from fsljax.data.source import Keyed, finder, loosely
 from fsljax.errors import InputError, listed
 from fsljax.formats.arrays import load_npz
 from fsljax.formats.tables import read_table
+
+ColumnOrders = Sequence[Sequence[str]]
 
 _CLASS_COLUMNS = ("class", "label", "wnid")
 _IMAGE_COLUMNS = ("image", "filename", "path", "file")
 
 
-def read_keyed(path: Path) -> Keyed:
-    """A .npz with one vector for each class, or a table with a column of classes or of images."""
+def read_keyed(path: Path, orders: ColumnOrders = ()) -> Keyed:
+    """A .npz with one vector for each class, or a table with a column of classes or of images.
+
+    A table with the columns of one of `orders`, which a run was trained on, is read in that order.
+    """
     if path.suffix.lower() == ".npz":
         arrays = load_npz(path)
         if len({array.shape for array in arrays.values()}) != 1 or next(iter(arrays.values())).ndim != 1:
@@ -31,6 +36,10 @@ def read_keyed(path: Path) -> Keyed:
     columns = [index for index, name in enumerate(table.header) if name.casefold() not in not_values]
     if not columns:
         raise InputError(f"{path} has no columns of numbers: a table of names belongs in semantics.names")
+    place_of = {loosely(table.header[index]): index for index in columns}
+    for order in orders:
+        if len(order) == len(columns) == len(place_of) and place_of.keys() == set(map(loosely, order)):
+            columns = [place_of[loosely(name)] for name in order]
     return Keyed(str(path), keys, table.numbers(columns), [table.header[index] for index in columns], by_image)
 
 

@@ -9,11 +9,16 @@ from fsljax.data.benchmarks import name_of
 from fsljax.errors import InputError, listed
 from fsljax.formats.arrays import load_npy
 from fsljax.semantics import glove
-from fsljax.semantics.keyed import as_finite, read_keyed, read_names, rows_for
+from fsljax.semantics.keyed import ColumnOrders, as_finite, read_keyed, read_names, rows_for
 
 
 def class_vectors(
-    class_ids: Sequence[str], paths: Sequence[str], encoders: Sequence[str], names_path: str = "", lower: bool = False
+    class_ids: Sequence[str],
+    paths: Sequence[str],
+    encoders: Sequence[str],
+    names_path: str = "",
+    lower: bool = False,
+    orders: ColumnOrders = (),
 ) -> np.ndarray:
     """A vector for each class. Several sources are joined, each vector scaled to length 1.
 
@@ -22,7 +27,7 @@ def class_vectors(
     given, descriptions = read_names(Path(names_path).expanduser(), class_ids) if names_path else ({}, {})
     names = {class_id: given.get(class_id) or name_of(class_id) for class_id in class_ids}
     words = {class_id: name.lower() for class_id, name in names.items()} if lower else names
-    sources = [_from_file(path, words) for path in paths]
+    sources = [_from_file(path, words, orders) for path in paths]
     if encoders:
         from fsljax.semantics.sentences import encode
 
@@ -35,18 +40,22 @@ def class_vectors(
     return np.hstack([source / np.linalg.norm(source, axis=1, keepdims=True).clip(1e-12) for source in sources])
 
 
+def is_table(path: str) -> bool:
+    return not uses_names(path) and Path(path).suffix.lower() not in (".npy", ".npz")
+
+
 def uses_names(path: str) -> bool:
     return path == "glove" or Path(path).suffix.lower() in (".txt", ".zip", ".vec")
 
 
-def _from_file(name: str, names: dict[str, str]) -> np.ndarray:
+def _from_file(name: str, names: dict[str, str], orders: ColumnOrders) -> np.ndarray:
     path, class_ids = glove.download_glove() if name == "glove" else Path(name).expanduser(), list(names)
     if not path.is_file():
         raise InputError(f"the file of class vectors {path} does not exist: correct semantics.path")
     if uses_names(name):
         return glove.embed_names(path, names)
     if path.suffix.lower() != ".npy":
-        keyed = read_keyed(path)
+        keyed = read_keyed(path, orders)
         if keyed.by_image:
             raise InputError(f"{path} has a row for each image: pass it as attributes.path")
         return rows_for(keyed, class_ids)

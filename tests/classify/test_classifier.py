@@ -142,6 +142,14 @@ def test_a_semantic_head_reads_new_classes_from_their_names_or_a_table(folders, 
     values = write_vectors(folders / "a.csv", sorted(COLOURS), width=18)
     assert np.array_equal(Classifier.fit("support", tiny_run, attributes="a.csv").knowledge.semantics, values)
 
+    columns = load_run(tiny_run).record["columns"][0]
+    lines = [
+        ["class", *columns[::-1]],
+        *([name, *row[::-1]] for name, row in zip(sorted(COLOURS), values, strict=True)),
+    ]
+    (folders / "reversed.csv").write_text("\n".join(",".join(map(str, line)) for line in lines), encoding="utf-8")
+    assert np.array_equal(Classifier.fit("support", tiny_run, attributes="reversed.csv").knowledge.semantics, values)
+
     (folders / "words.txt").write_text("on 1 1\nsky 2 0\nblue 4 0\nred 0 1\ngreen 0 5\n")
     run_experiment(tiny_config(UNTRAINED | {"semantics.path": folders / "words.txt"}), folders / "run")
     (folders / "names.csv").write_text("class,name\n=red,red\n<b>grün,green\n", encoding="utf-8")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from fsljax.data.images import find_images, subfolders
-from fsljax.data.source import SPLIT_ALIASES, Keyed, Source, assign_splits, from_files
+from fsljax.data.source import SPLIT_ALIASES, Keyed, Source, assign_splits, from_files, loosely
 from fsljax.errors import InputError, listed
 from fsljax.formats.tables import read_table
 
@@ -32,8 +32,8 @@ def labelled_files(table_path: Path, images: Path) -> dict[str, list[str]]:
     classes = defaultdict(list)
     spellings: dict[str, str] = {}
     for row, name, label in zip(table.rows, table.keys(*FILE_COLUMNS), table.column(*LABEL_COLUMNS), strict=True):
-        if spellings.setdefault(label.casefold(), label) != label:
-            raise table.error(row, f"'{label}' is spelled '{spellings[label.casefold()]}' above: use one spelling")
+        if spellings.setdefault(loosely(label), label) != label:
+            raise table.error(row, f"'{label}' is spelled '{spellings[loosely(label)]}' above: use one spelling")
         classes[label].append(str(images / name.replace("\\", "/")))
     return dict(classes)
 
