@@ -87,7 +87,7 @@ def attention_histogram(examples: Examples) -> bytes:
                 values, bins, weights=np.full(len(values), 100 / len(values)), color=colour, alpha=0.6, label=label
             )
     axes.set(xlabel=f"attention, over {len(attention)} episodes", ylabel="share of images (%)")
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1))
     return _png(figure)
 
 

@@ -79,7 +79,7 @@ def test_robust_prototypes_discount_a_stray_shot(kind):
         .logits
     )
     distances = (support[0] - support[0].T) ** 2
-    weights = jax.nn.softmax(-2 * distances.mean(1) / distances.mean())
+    weights = np.array(jax.nn.softmax(-2 * distances.mean(1) / distances.mean()))
     expected = 1.0 if kind == "median" else weights @ support[0, :, 0]
     assert np.sqrt(-logit[0, 0]) == pytest.approx(expected, rel=1e-4) and expected < 2
 
