@@ -16,7 +16,10 @@ def _data_url(picture: bytes | np.ndarray) -> str:
     """For a PNG file's content, or for pixels. Photographs are far smaller as JPEG."""
     if isinstance(picture, bytes) and len(picture) < 100_000:
         return f"data:image/png;base64,{base64.b64encode(picture).decode()}"
-    image, content = Image.open(io.BytesIO(picture)) if isinstance(picture, bytes) else Image.fromarray(picture), io.BytesIO()
+    image, content = (
+        Image.open(io.BytesIO(picture)) if isinstance(picture, bytes) else Image.fromarray(picture),
+        io.BytesIO(),
+    )
     image.convert("RGB").save(content, "JPEG", quality=85)
     return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
 

@@ -1,0 +1,37 @@
+"""Files written by each format version. They are never regenerated."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from fsljax import Classifier, evaluate_run, run_experiment
+from fsljax.config import from_record
+from fsljax.reports.report import write_report
+from tests.helpers import ROOT, assert_same_weights
+
+
+@pytest.fixture(params=sorted(path.name for path in (ROOT / "tests/stored").iterdir()))
+def stored(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(folder := shutil.copytree(ROOT / "tests/stored" / request.param, tmp_path / "stored"))
+    return folder
+
+
+def test_a_finished_run_opens_whole(stored):
+    results = json.loads((stored / "finished/results.json").read_text())
+    assert evaluate_run("finished")["test"]["accuracy"] == pytest.approx(results["test"]["accuracy"], abs=0.5)
+    assert f"{results['test']['accuracy']:.2f}" in write_report(stored / "finished").read_text(encoding="utf-8")
+
+
+def test_a_stopped_run_resumes(stored, messages):
+    run_experiment(from_record(json.loads((stored / "stopped/run.json").read_text())["config"]), "stopped")
+    assert any("resuming at step" in line for line in messages)
+    assert_same_weights(stored / "stopped", stored / "finished", tolerance=1e-4)
+
+
+def test_a_classifier_predicts_as_it_did(stored):
+    predictions = Classifier.load("classifier.safetensors").predict("images", top=2)
+    expected = json.loads((stored / "predictions.json").read_text())
+    assert [prediction.labels for prediction in predictions] == [labels for labels, _ in expected]
+    np.testing.assert_allclose([p.probabilities for p in predictions], [chances for _, chances in expected], atol=1e-3)
