@@ -17,6 +17,7 @@ def _stage(**settings: Any) -> dict[str, Any]:
         "optimizer": "sgd",  # With Nesterov momentum 0.9; or adam.
         "learning_rate": 0.1,
         "weight_decay": 5e-4,  # L2 on every parameter, as PyTorch's.
+        "clip_norm": 100.0,  # Of the gradient, far above a sound run's. 0 is off.
         "schedule": "steps",  # Or cosine.
         "milestones": (0.2, 0.4, 0.6, 0.8),  # Shares of the stage at which the rate is multiplied by `decay`.
         "decay": 0.5,

@@ -66,7 +66,7 @@ def asl(shot: int, backbone: str = "conv4") -> ConfigDict:
     config.model.update(backbone=backbone, pooling="flatten", attention="asl", head="proto", temperature=1.0)
     config.pretrain.default_epochs = config.head.epochs = 0
     config.joint.update(epochs=60, steps_per_epoch=1000, milestones=(0.25, 0.5, 0.75), decay=0.1, augment=True)
-    config.joint.update(optimizer="adam", learning_rate=1e-3, backbone_learning_rate=1e-3)
+    config.joint.update(optimizer="adam", learning_rate=1e-3, backbone_learning_rate=1e-3, clip_norm=0.0)
     config.eval.grad_cam = True
     return config
 

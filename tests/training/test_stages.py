@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fsljax import load_config, run_experiment
+from fsljax import load_config, run_experiment, weights
 from fsljax.data import feeds
 from fsljax.data.episodes import Episodes
 from fsljax.errors import InputError
@@ -180,3 +180,13 @@ def test_the_training_step_lowers_for_accelerators(experiment, platform):
     assert len(convolutions) >= 35 and all("bf16" in line for line in convolutions)
     assert "optimization_barrier" not in text  # Nothing of the CPU's convolution.
     assert {leaf.dtype for leaf in jax.tree.leaves(traced.out_info[0].variables)} == {np.dtype("f")}
+
+
+def test_the_papers_recipe_survives_the_huge_features_of_a_barely_pretrained_backbone(tmp_path, tiny_run):
+    variables = weights.read_weights(tiny_run / "pretrain" / "weights.safetensors")[0]
+    variables["params"]["backbone"]["block_1"]["conv"]["scale"] *= 2000
+    weights.save_weights(tmp_path / "huge.safetensors", variables)
+    overrides = {"model.init": tmp_path / "huge.safetensors", "pretrain.epochs": 0, "head.steps_per_epoch": 100}
+    assert run_experiment(tiny_config(overrides), tmp_path / "clipped")["stages"].keys() == {"head", "joint"}
+    with pytest.raises(InputError, match="diverged"):
+        run_experiment(tiny_config(overrides | {"head.clip_norm": 0}), tmp_path / "unclipped")
