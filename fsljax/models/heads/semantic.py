@@ -73,7 +73,8 @@ class SemanticHead(Head):
         width = self.attention_width
         visual = TwoLayers(width, width, dropout=0.2, name="visual_key")(task.support, train=train)
         semantic = TwoLayers(width, width, dropout=0.6, name="semantic_key")(task.class_vectors, train=train)
-        return nn.softmax((visual * semantic[:, None]).sum(-1) / math.sqrt(width), where=task.mask)
+        # Scaled before the sum: XLA would fuse a later scale into the softmax, whose largest term could then overflow.
+        return nn.softmax((visual * (semantic / math.sqrt(width))[:, None]).sum(-1), where=task.mask)
 
     @nn.nowrap
     def _attend_to_features(self, task: Task) -> Float[Array, "way dim"]:
