@@ -43,7 +43,7 @@ class Encoder:
         """A finished run's model, or DINOv2-small from the hub."""
         if run is not None:
             return cls(*load_run(Path(run).expanduser())[:2])
-        config = with_overrides(default_config(), DEFAULT_MODEL)
+        config = resolve(with_overrides(default_config(), DEFAULT_MODEL))
         return cls(config, weights.nested(weights.read_pretrained(config.model.backbone, build_model(config).backbone)))
 
     @functools.cached_property

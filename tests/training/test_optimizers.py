@@ -17,7 +17,7 @@ def test_sgd_is_pytorchs_with_a_rate_for_the_backbone():
     params = {"backbone": np.float32(2), "head": np.float32(2)}
     state, expected, momentum = optimizer.init(params), np.array([2.0, 2.0]), 0
     for _ in range(3):
-        updates, state = optimizer.update({"backbone": 1.0, "head": 1.0}, state, params)
+        updates, state = optimizer.update(dict.fromkeys(params, np.float32(1)), state, params)
         params = optax.apply_updates(params, updates)
         gradient = 1 + 5e-4 * expected
         momentum = 0.9 * momentum + gradient

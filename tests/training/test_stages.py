@@ -2,6 +2,7 @@ import json
 import shutil
 
 import jax
+import jax.export
 import numpy as np
 import pytest
 from PIL import Image
