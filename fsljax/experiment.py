@@ -221,7 +221,8 @@ def evaluate_run(workdir: str | Path, overrides: Mapping[str, Any] | None = None
     if fixed := [key for key in overrides if not key.startswith(_TEST_KEYS) and after[key] != before[key]]:
         raise InputError(f"{listed(fixed)} was fixed by training: evaluate can change only {listed(_TEST_KEYS, 99)}")
     problem = Problem(config, run.record["columns"])
-    report_idle(overrides, idle_settings(problem.config, problem.model))
+    only_in_training = dict.fromkeys(("data.augmentation", "eval.baseline"), "evaluate trains nothing")
+    report_idle(overrides, idle_settings(problem.config, problem.model) | only_in_training)
     problem.check_episodes("test", problem.test_shape)
     seen = sorted(set(run.record["train_classes"]) & set(problem.dataset["test"].classes))
     if seen and not config.eval.allow_seen_classes:

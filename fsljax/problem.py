@@ -53,7 +53,7 @@ class Problem:
 
     @property
     def _names_semantics(self) -> bool:
-        return bool(self.config.semantics.path or self.config.semantics.encoder)
+        return any(self.config.semantics.values())
 
     @property
     def from_vectors(self) -> list[str]:
@@ -105,7 +105,7 @@ class Problem:
     def _class_vectors(self) -> np.ndarray:
         settings, is_mini = self.config.semantics, self.dataset.benchmark == "miniimagenet"
         paths = as_tuple(settings.path)
-        if not self._names_semantics:
+        if not (paths or settings.encoder):
             authors = Path(self.config.data.root).expanduser() / "mini-emb.npy"
             paths = (str(authors) if is_mini and authors.is_file() and not settings.names else "glove",)
         class_ids = [class_id for split in self.dataset.splits for class_id in split.classes]

@@ -37,27 +37,18 @@ def idle_settings(config: ConfigDict, model: FewShotModel) -> dict[str, str]:
     own = name not in BUILT_IN_HEADS  # It may read any setting.
     augments = any(stage in stages and config[stage].augment for stage in ("pretrain", "joint"))
     paths = as_tuple(config.semantics.path)
-    rules = [
+    any_semantics = head.needs_semantics or uses_attributes(config)
+    any_attributes = uses_attributes(config) or not (paths or config.semantics.encoder or config.semantics.names)
+    reads_names = not paths or config.semantics.encoder or any(map(uses_names, paths))
+    rules = [  # When these keys matter, the keys, and why they otherwise do not.
         (own or getattr(head, "prior", None) == "fixed", ["model.alpha"], f"the {name} head has no fixed α"),
         (own or hasattr(head, "temperature"), ["model.temperature"], f"the {name} head has no temperature"),
         (own or name == "feat", ["feat."], "model.head is not feat"),
         (not head.takes_maps or "pretrain" in stages, ["model.pooling"], f"the {name} head takes whole maps"),
-        (
-            head.needs_semantics or uses_attributes(config),
-            ["semantics.", "attributes."],
-            f"the {name} head uses no semantics",
-        ),
-        (
-            uses_attributes(config) or not (paths or config.semantics.encoder),
-            ["attributes."],
-            "model.attention uses none",
-        ),
+        (any_semantics, ["semantics.", "attributes."], f"the {name} head uses no semantics"),
+        (any_attributes, ["attributes."], "model.attention uses none"),
         (head.needs_semantics or not config.attributes.path, ["semantics."], "attributes.path takes its place"),
-        (
-            not paths or config.semantics.encoder or any(map(uses_names, paths)),
-            ["semantics.names"],
-            "the vectors are given",
-        ),
+        (reads_names, ["semantics.names"], "the vectors are given"),
         (config.model.attention == "asl", ["asl."], "model.attention is not asl"),
         (config.asl.attributes, ["asl.predictor"], "ASL runs without attributes"),
         (config.asl.attributes and config.asl.predictor, ["asl.loss_weight"], "ASL runs without its predictor"),
@@ -70,7 +61,7 @@ def idle_settings(config: ConfigDict, model: FewShotModel) -> dict[str, str]:
         (not model.attends_inside_backbone, ["model.flip_average"], "ASL attends inside the backbone"),
         (trains_on_episodes(config, model), ["episode.train_way", "episode.per_step"], "no stage trains on episodes"),
         (stages or not config.model.init, ["seed"], "nothing is trained"),
-        (not config.data.root.startswith("demo"), ["data.split"], "the demo has a fixed split"),
+        (config.data.root.partition(":")[0] != "demo", ["data.split"], "the demo has a fixed split"),
     ]
     for stage in STAGES:
         rules.append((stage in stages, [f"{stage}."], f"the {stage} stage does not run"))
@@ -96,7 +87,7 @@ def training_settings(config: ConfigDict, model: FewShotModel) -> dict[str, Any]
         if key not in idle and not key.startswith(_NOT_IDENTITY)
     }
     stages = stages_to_run(config, model)
-    return settings | {f"{stage}.epochs": 0 for stage in STAGES if stage not in stages}
+    return settings | {f"{stage}.epochs": settings.get(f"{stage}.epochs", int(stage in stages)) for stage in STAGES}
 
 
 def report_idle(overridden: Iterable[str], idle: dict[str, str]) -> None:

@@ -63,8 +63,12 @@ _ALLOWED: dict[str, Callable[..., Any]] = {
 }
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(pickle._Unpickler):
+    """The one in Python, because the one in C fills as much memory as a memo index asks for."""
+
     allowed: Mapping[str, Any]
+    # A bytearray would be zeroed to its declared size before it is read.
+    dispatch = {**pickle._Unpickler.dispatch, pickle.BYTEARRAY8[0]: pickle._Unpickler.dispatch[pickle.BINBYTES8[0]]}  # noqa: RUF012
 
     def find_class(self, module: str, name: str) -> Any:
         qualified = f"{module.replace('numpy._core', 'numpy.core')}.{name}"
@@ -88,15 +92,15 @@ def unpickle(
     return reader.load()
 
 
-def _plain(value: Any, depth: int = 3) -> Any:
-    """Unwraps arrays and turns bytes keys into text, as deep as any data set nests them."""
-    if isinstance(value, _Array):
-        return value.values
-    if depth and isinstance(value, dict):
-        return {as_text(key): _plain(item, depth - 1) for key, item in value.items()}
-    if depth and isinstance(value, list | tuple):
-        return [_plain(item, depth - 1) for item in value]
-    return value
+def _plain(value: Any, done: dict[int, Any]) -> Any:
+    """Unwraps arrays and turns bytes keys into text. `done` keeps shared parts from multiplying."""
+    if isinstance(value, dict | list | tuple) and id(value) not in done:
+        done[id(value)] = (
+            {as_text(key): _plain(item, done) for key, item in value.items()}
+            if isinstance(value, dict)
+            else [_plain(item, done) for item in value]
+        )
+    return value.values if isinstance(value, _Array) else done.get(id(value), value)
 
 
 def as_text(value: Any) -> Any:
@@ -105,4 +109,4 @@ def as_text(value: Any) -> Any:
 
 def load_pickle(path: Path) -> Any:
     with reading(path, "a pickled data set"), path.open("rb") as file:
-        return _plain(unpickle(file))
+        return _plain(unpickle(file), {})

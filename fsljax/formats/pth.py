@@ -54,7 +54,14 @@ def load_pth(path: Path) -> dict[str, np.ndarray]:
             if isinstance(content.get(wrapper), dict):
                 content = content[wrapper]
         tensors = {str(name): item for name, item in content.items() if isinstance(item, _Tensor)}
-        return {name: tensor.cut_from(storages[tensor.storage]) for name, tensor in tensors.items()}
+        arrays = {name: tensor.cut_from(storages[tensor.storage]) for name, tensor in tensors.items()}
+        _check_size(sum(array.nbytes for array in arrays.values()))  # Many may share one storage.
+        return arrays
+
+
+def _check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise ValueError(f"it unpacks to more than the limit of {MOST_BYTES >> 30} GiB")
 
 
 def _read_index(file: IO[bytes]) -> tuple[Any, dict[str, np.dtype]]:
@@ -71,8 +78,7 @@ def _read_index(file: IO[bytes]) -> tuple[Any, dict[str, np.dtype]]:
 
 def _read_zip(file: IO[bytes]) -> tuple[Any, dict[str, np.ndarray]]:
     with zipfile.ZipFile(file) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
-            raise ValueError(f"it unpacks to more than the limit of {MOST_BYTES >> 30} GiB")
+        _check_size(sum(member.file_size for member in archive.infolist()))
         folder = archive.namelist()[0].split("/")[0]
         with archive.open(f"{folder}/data.pkl") as index:
             content, types = _read_index(index)

@@ -1,6 +1,8 @@
 import io
 import os
 import pickle
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -15,6 +17,8 @@ from fsljax.formats.arrays import load_npy, load_npz
 from fsljax.formats.pickles import load_pickle
 from fsljax.formats.pth import load_pth
 from fsljax.semantics.keyed import read_keyed
+from tests.data.test_images import declared_png
+from tests.helpers import ROOT
 from tests.pth_writer import write_pth
 
 VALUES = np.arange(6, dtype="f").reshape(2, 3)
@@ -79,6 +83,43 @@ def test_declared_sizes_are_refused_before_memory_is_taken(tmp_path, monkeypatch
     monkeypatch.setattr(pth, "MOST_BYTES", 100)
     with pytest.raises(InputError, match="more than the limit"):
         load_pth(write_pth(tmp_path / "a.pth", {"w": VALUES}))
+
+
+CAPPED = """
+import resource, sys, pathlib
+from fsljax.data.images import Resize, decode
+from fsljax.errors import InputError
+from fsljax.formats.pickles import load_pickle
+resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30))
+for path in sorted(pathlib.Path(sys.argv[1]).iterdir()):
+    try:
+        print(decode([str(path)], Resize(16)).problems[0] if path.suffix == ".png" else type(load_pickle(path)))
+    except InputError as error:
+        print(error)
+print(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_small_files_that_ask_for_gigabytes_take_none(tmp_path):
+    nested = [0] * 100
+    for _ in range(6):
+        nested = [nested] * 100
+    gigabyte = (1 << 30).to_bytes(8, "little")
+    files = {
+        "1.pkl": b"\x80\x02]r\x00\x00\x00\x04.",  # A memo index of 67 million.
+        "2.pkl": pickle.dumps(nested),
+        "3.pkl": b"\x80\x05\x96" + gigabyte,
+        "4.pkl": b"\x80\x05\x8e" + gigabyte,
+        "5.png": declared_png(13_000, 13_000),
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    printed = subprocess.check_output([sys.executable, "-c", CAPPED, tmp_path], cwd=ROOT, text=True, timeout=60)
+    *outcomes, peak_kib = printed.splitlines()
+    expected = ["list", "list", "cannot be read", "cannot be read", "over the limit"]
+    assert all(word in outcome for word, outcome in zip(expected, outcomes, strict=True)), outcomes
+    assert int(peak_kib) < 300_000
 
 
 @pytest.mark.parametrize("read", [load_pickle, load_pth, load_npy, load_npz, weights.read_weights])
