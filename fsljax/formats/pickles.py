@@ -88,7 +88,7 @@ def unpickle(
     reader = _Unpickler(file, encoding="latin1")
     reader.allowed = {**_ALLOWED, **(also_allowed or {})}
     if persistent_load:
-        reader.persistent_load = persistent_load  # type: ignore[method-assign]
+        reader.persistent_load = persistent_load  # type: ignore[method-assign, assignment]
     return reader.load()
 
 
