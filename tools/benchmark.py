@@ -3,7 +3,7 @@
     pip install '.[bench]'
     python tools/benchmark.py --json benchmark.json [--only conv4_step ingest] [--data MINIIMAGENET]
 
-Each side of each row runs in a process of its own, with empty caches. It uses a GPU if there is one.
+Each side of each row runs in a process of its own, and ours with empty caches. It uses a GPU if there is one.
 """
 
 import argparse
@@ -29,7 +29,7 @@ class Row(NamedTuple):
 
 
 ROWS = {
-    "episodes": Row(0.005),  # These three draw their own episodes, so they agree only in the mean.
+    "episodes": Row(0.005),  # These three draw at random, so they agree only in the mean.
     "head_stage": Row(0.02, ours_first=True),
     "head_stage_640": Row(0.02, ours_first=True),
     "conv4_step": Row(1e-3, 56),

@@ -73,7 +73,10 @@ def score_episodes(
             _score_chunk(model, shape, variables, knowledge, chunk, Episodes(classes[index], split_rows[index]))
         )
         jax.block_until_ready(outcomes[-3:-2])  # Run ahead by two chunks, and no more.
-    return jax.tree.map(lambda *parts: np.concatenate(np.concatenate(parts))[:count], *outcomes)
+    padded = len(classes) * steps * batch
+    return jax.tree.map(
+        lambda *parts: np.stack(parts).reshape(padded, *parts[0].shape[2:])[:count], *jax.device_get(outcomes)
+    )
 
 
 def _even_share(total: int, most: int) -> int:

@@ -49,7 +49,9 @@ def head_stage(folder: Path, dim: int = 64) -> Timing:
     for split in ("train", "val"):
         shared[split] = embed_split(problem.model, variables, problem.dataset[split], keep=True)
         shared[f"{split}_semantics"] = problem.knowledge[split].semantics
-    np.savez(folder / f"head{dim}.npz", **shared)
+    classes, rows = stages.validation_trial(problem).episodes
+    by_class = [part.reshape(len(rows), WAY, -1) for part in np.split(rows, [WAY * work.SHOT], axis=1)]
+    np.savez(folder / f"head{dim}.npz", **shared, classes=classes, rows=np.concatenate(by_class, axis=2))
 
     compiling = []
     jax.monitoring.register_event_duration_secs_listener(

@@ -20,6 +20,7 @@ from tools.bench.work import CHECKED_STEPS, IMAGES_PER_CLASS, QUERY, SHOT, WAY, 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 LABELS = torch.arange(WAY, device=DEVICE).repeat_interleave(QUERY)
 FORMS: dict[str, Callable[[Any], Any]] = {"eager": lambda function: function, "compiled": torch.compile}
+torch.manual_seed(0)
 torch.backends.cudnn.benchmark = True
 half_precision = functools.partial(torch.autocast, DEVICE, torch.bfloat16, enabled=DEVICE == "cuda")
 
@@ -59,7 +60,7 @@ def _draw(count: int, classes: int) -> tuple[torch.Tensor, torch.Tensor]:
 
 def head_stage(folder: Path, dim: int = 64) -> Timing:
     data = {name: torch.from_numpy(array).to(DEVICE) for name, array in np.load(folder / f"head{dim}.npz").items()}
-    classes, rows = _draw(600, len(data["val_semantics"]))
+    classes, rows = data["classes"], data["rows"]  # The same validation episodes as ours.
 
     def run(form: Callable[[Any], Any], epochs: int) -> float:
         head, best = torch_models.Combined(dim).to(DEVICE), 0.0
