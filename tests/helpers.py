@@ -40,11 +40,11 @@ def flags(overrides):
     return [f"--config.{key}={value}" for key, value in overrides.items()]
 
 
-def start_fsljax(*arguments, env=None, **options):
-    command = [sys.executable, "-m", "fsljax.main", *map(str, arguments)]
+def start_fsljax(*arguments, env=None, under=()):
+    command = [*under, sys.executable, "-m", "fsljax.main", *map(str, arguments)]
     environment = {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, env=environment, start_new_session=True, **pipes, **options)
+    return subprocess.Popen(command, env=environment, start_new_session=True, **pipes)
 
 
 def run_fsljax(*arguments, **options):

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import random
-import resource
 import signal
 import socket
 import subprocess
@@ -112,10 +111,8 @@ def test_a_full_disk_is_one_clear_line_and_loses_nothing(tmp_path, tiny_run, mon
         stop_in(monkeypatch, workdir, "head", 0, overrides={"head.steps_per_epoch": 6})
         stop_in(monkeypatch, workdir, "joint", 0)
 
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
-
-    status, errors = run_fsljax(*command(workdir, ALWAYS_SAVING), env=env, preexec_fn=limit)
+    limited = ["bash", "-c", 'ulimit -f 20 && exec "$@"', "bash"]
+    status, errors = run_fsljax(*command(workdir, ALWAYS_SAVING), env=env, under=limited)
     assert status == 2 and "Traceback" not in errors and "File too large" in errors.splitlines()[-1], errors
     status, errors = run_fsljax(*command(workdir, {}), env=env)
     assert status == 0 and ("resuming" in errors) == (during == "saving"), errors
