@@ -69,6 +69,13 @@ class FewShotModel(nn.Module):
         scores = self.compare(attended.task, train=train)
         return scores._replace(extra_loss=scores.extra_loss + attended.loss, query_attributes=attended.query_attributes)
 
+    def class_terms(self, semantics: Float[Array, "classes semantic"], embedded: Array) -> Any:
+        """The head's terms for these classes. `embedded` are any items, and give the width."""
+        if self.attends_inside_backbone:  # Its items are images, whose cost dwarfs the head's.
+            return None
+        items = self._pool(embedded) if self.attention else embedded
+        return self.head.class_terms(semantics, items.shape[-1], train=False)
+
     def attend(self, task: Task, *, train: bool = False, step: Array | int = 0) -> Attended:
         if not self.attends_inside_backbone:
             return self.attention[0](task, train=train)

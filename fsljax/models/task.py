@@ -1,7 +1,7 @@
 """What goes into a head, and what comes out."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Shaped
@@ -18,6 +18,7 @@ class Task(NamedTuple):
     # Only training sets these two, and then the queries come class by class in equal numbers.
     query_labels: Int[Array, " queries"] | None = None
     query_attributes: Float[Array, "queries attribute"] | None = None
+    class_terms: Any = None  # The head's, where they were computed ahead.
 
     @property
     def flat_support(self) -> Shaped[Array, "way*shot *item"]:

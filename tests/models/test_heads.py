@@ -58,6 +58,29 @@ def test_logits_depend_on_neither_other_queries_nor_masked_shots(overrides):
     np.testing.assert_allclose(padded, logits(short), rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "overrides",
+    [{"model.head": "am3"}, {"model.head": "combined"}, {"model.attention": "asl", "model.pooling": "flatten"}],
+    ids=str,
+)
+def test_class_terms_computed_ahead_give_the_same_logits(overrides):
+    small = {"model.backbone": "conv4", "model.widths": (8, 8)}
+    model, task = build_model(with_overrides(default_config(), small | overrides)), random_task()
+    variables = jax.jit(functools.partial(model.init, train=False))(jax.random.key(0), task)
+
+    @jax.jit
+    def logits(semantics):
+        embedded = task.map_apart(functools.partial(model.apply, variables, method="embed"))
+        if semantics is not None:
+            embedded = embedded._replace(
+                class_terms=model.apply(variables, semantics, embedded.query, method="class_terms")
+            )
+        return model.apply(variables, embedded, method="classify").logits
+
+    np.testing.assert_allclose(logits(task.semantics), logits(None), rtol=1e-6)
+    assert not np.allclose(logits(task.semantics[::-1]), logits(None))
+
+
 def test_prototypical_network_on_known_values():
     task = Task(np.array([[[0.0, 0], [2, 0]], [[0, 3], [0, 5]]]), np.array([[1.0, 2]]), np.ones((2, 2), bool))
     assert SemanticHead(temperature=2).apply({}, task, train=False).logits.tolist() == [[-2, -2.5]]

@@ -1,6 +1,7 @@
 """The contract of a head, and the arithmetic that heads share."""
 
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -28,6 +29,10 @@ class Head(nn.Module):
     def takes_maps(self) -> bool:
         """Whether items arrive as feature maps, and not as pooled vectors."""
         return False
+
+    def class_terms(self, semantics: Float[Array, "classes semantic"] | None, dim: int, *, train: bool) -> Any:
+        """Arrays with a row for each class, which evaluation computes once and passes as `task.class_terms`."""
+        return None
 
     def __call__(self, task: Task, *, train: bool) -> Scores:
         raise TypeError(f"{type(self).__name__} must define __call__(self, task, *, train)")

@@ -1,7 +1,7 @@
 """Semantic sample and feature attention (Baran and Cinbis, Neurocomputing 2022), with PN and AM3."""
 
 import math
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -21,6 +21,15 @@ class TwoLayers(nn.Module):
     def __call__(self, inputs: Float[Array, "*batch inputs"], *, train: bool) -> Float[Array, "*batch outputs"]:
         hidden = nn.Dropout(self.dropout, deterministic=not train, name="drop")(dense(inputs, self.hidden, "hidden"))
         return dense(nn.relu(hidden), self.outputs, "output")
+
+
+class ClassTerms(NamedTuple):
+    """What ψ alone decides. Each is None where its switch is off."""
+
+    key: Float[Array, "classes attention_width"] | None
+    scale: Float[Array, "classes dim"] | None
+    prior: Float[Array, "classes dim"] | None
+    alpha: Float[Array, "classes 1"] | None
 
 
 class SemanticHead(Head):
@@ -52,42 +61,43 @@ class SemanticHead(Head):
         return self.needs_semantics
 
     @nn.compact
-    def __call__(self, task: Task, *, train: bool) -> Scores:
-        attention = self._attend_to_samples(task, train) if self.sample_attention else equal_weights(task.mask)
-        prototypes = weighted_sum(attention, task.support)
+    def class_terms(self, semantics: Float[Array, "classes semantic"] | None, dim: int, *, train: bool) -> ClassTerms:
+        key = scale = prior = alpha = None
+        if semantics is None:
+            return ClassTerms(key, scale, prior, alpha)
+        if self.sample_attention:
+            width = self.attention_width
+            # Scaled here: XLA would fuse a later scale into the softmax, whose largest term could then overflow.
+            key = TwoLayers(width, width, dropout=0.6, name="semantic_key")(semantics, train=train) / math.sqrt(width)
         if self.feature_attention:
-            scale = self._attend_to_features(task)
-            prototypes = scale * prototypes
+            scale = dense(nn.softmax(dense(semantics, self.attention_width, "feature_hidden")), dim, "feature_output")
         if self.prior != "none":
-            prototypes = self._mix_with_prior(prototypes, task, train)
+            prior = TwoLayers(self.prior_width, dim, dropout=0.4, name="prior")(semantics, train=train)
+            if self.prior == "learned":
+                alpha = nn.sigmoid(TwoLayers(self.prior_width, 1, dropout=0.4, name="mixing")(prior, train=train))
+            else:  # A variable, so that several values can train side by side under vmap.
+                alpha = jnp.full((len(prior), 1), self.variable("constants", "alpha", jnp.float32, self.alpha).value)
+        return ClassTerms(key, scale, prior, alpha)
 
-        if self.feature_attention:  # Expanded, so that no query is scaled once for each class.
+    @nn.compact
+    def __call__(self, task: Task, *, train: bool) -> Scores:
+        semantics = task.class_vectors if self.needs_semantics else None
+        key, scale, prior, alpha = task.class_terms or self.class_terms(semantics, task.query.shape[-1], train=train)
+
+        attention = equal_weights(task.mask)
+        if key is not None:
+            width = self.attention_width
+            visual = TwoLayers(width, width, dropout=0.2, name="visual_key")(task.support, train=train)
+            attention = nn.softmax((visual * key[:, None]).sum(-1), where=task.mask)
+        prototypes = weighted_sum(attention, task.support)
+        if scale is not None:
+            prototypes = scale * prototypes
+        if prior is not None and alpha is not None:
+            prototypes = alpha * prototypes + (1 - alpha) * prior
+
+        if scale is not None:  # Expanded, so that no query is scaled once for each class.
             distances = inner(task.query**2, scale**2) - 2 * inner(task.query, scale * prototypes)
             distances += (prototypes**2).sum(-1)
         else:
             distances = squared_distances(task.query, prototypes)
         return Scores(-distances / self.temperature, attention=attention if self.sample_attention else None)
-
-    @nn.nowrap
-    def _attend_to_samples(self, task: Task, train: bool) -> Float[Array, "way shot"]:
-        width = self.attention_width
-        visual = TwoLayers(width, width, dropout=0.2, name="visual_key")(task.support, train=train)
-        semantic = TwoLayers(width, width, dropout=0.6, name="semantic_key")(task.class_vectors, train=train)
-        # Scaled before the sum: XLA would fuse a later scale into the softmax, whose largest term could then overflow.
-        return nn.softmax((visual * (semantic / math.sqrt(width))[:, None]).sum(-1), where=task.mask)
-
-    @nn.nowrap
-    def _attend_to_features(self, task: Task) -> Float[Array, "way dim"]:
-        mixture = nn.softmax(dense(task.class_vectors, self.attention_width, "feature_hidden"))
-        return dense(mixture, task.support.shape[-1], "feature_output")
-
-    @nn.nowrap
-    def _mix_with_prior(self, visual: Float[Array, "way dim"], task: Task, train: bool) -> Float[Array, "way dim"]:
-        prior = TwoLayers(self.prior_width, visual.shape[-1], dropout=0.4, name="prior")(
-            task.class_vectors, train=train
-        )
-        if self.prior == "learned":
-            alpha = nn.sigmoid(TwoLayers(self.prior_width, 1, dropout=0.4, name="mixing")(prior, train=train))
-        else:  # A variable, so that several values can train side by side under vmap.
-            alpha = self.variable("constants", "alpha", jnp.float32, self.alpha).value
-        return alpha * visual + (1 - alpha) * prior
