@@ -21,11 +21,13 @@ def make_optimizer(recipe: ConfigDict, steps: int) -> optax.GradientTransformati
         rates = {part: backbone_rate if part == "backbone" else rate for part in updates}
         return jax.tree.map(lambda rate, part: jax.tree.map(lambda update: -rate * update, part), rates, updates)
 
-    clip = optax.clip_by_global_norm(recipe.clip_norm) if recipe.clip_norm else optax.identity()
+    def clip(gradients: dict, _params: object) -> dict:  # Optax's own divides each value, which slows small models.
+        norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradients)))
+        return optax.tree.scale(recipe.clip_norm / jnp.maximum(norm, recipe.clip_norm), gradients)
+
+    clipping = optax.stateless(clip) if recipe.clip_norm else optax.identity()
     return optax.chain(
-        optax.chain(
-            clip, optax.add_decayed_weights(recipe.weight_decay)
-        ),  # Before the optimiser: L2, and not AdamW's decay.
+        optax.chain(clipping, optax.add_decayed_weights(recipe.weight_decay)),  # L2, and not AdamW's decay.
         optax.trace(0.9, nesterov=True) if recipe.optimizer == "sgd" else optax.scale_by_adam(),
         optax.scale_by_schedule(make_schedule(recipe, steps)),
         optax.stateless(descend),

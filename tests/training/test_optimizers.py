@@ -23,3 +23,18 @@ def test_sgd_is_pytorchs_with_a_rate_for_the_backbone():
         momentum = 0.9 * momentum + gradient
         expected -= np.array([0.002, 0.02]) * (gradient + 0.9 * momentum)
     np.testing.assert_allclose([params["backbone"], params["head"]], expected, rtol=1e-6)
+
+
+def test_the_cosine_schedule_falls_from_one_to_zero():
+    recipe = default_config().pretrain
+    recipe.schedule = "cosine"
+    assert [make_schedule(recipe, 300)(step) for step in (0, 100, 150, 300)] == pytest.approx([1, 0.75, 0.5, 0])
+
+
+@pytest.mark.parametrize(("clip_norm", "factor"), [(0, 1), (5, 1), (100, 1), (1, 0.2)])
+def test_gradients_are_clipped_by_their_joint_norm(clip_norm, factor):
+    recipe, gradients = default_config().head, {"head": np.float32([3, 0]), "attention": np.float32(4)}
+    recipe.update(clip_norm=clip_norm, weight_decay=0, learning_rate=1 / 1.9)
+    optimizer = make_optimizer(recipe, 1000)
+    updates, _ = optimizer.update(gradients, optimizer.init(gradients), gradients)
+    assert [updates["head"][0], updates["attention"]] == pytest.approx([-3 * factor, -4 * factor])
