@@ -1,8 +1,10 @@
 """The devices as one mesh. Results do not depend on how many there are."""
 
+import collections
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -72,6 +74,24 @@ def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
         return jax.lax.with_sharding_constraint(function(*arguments, **named), _sharding())
 
     return jax.jit(gathered, **options)
+
+
+def ahead(dispatches: Iterable[Callable[[], Any]], at_once: int) -> Generator[Any, None, None]:
+    """Yields each dispatch's finished result in order, while the next `at_once` are under way.
+
+    A CPU overlaps only what different threads send, and small programs leave its cores idle.
+    Several devices get everything from this thread, since their collectives must keep one order.
+    """
+    with ThreadPoolExecutor(at_once) as pool:
+        pending: collections.deque[Future] = collections.deque()
+        for dispatch in dispatches:
+            if jax.device_count() == 1:
+                pending.append(pool.submit(lambda call: jax.block_until_ready(call()), dispatch))
+            else:
+                pending.append(pool.submit(jax.block_until_ready, dispatch()))
+            if len(pending) > at_once:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
 
 
 def is_writer() -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from fsljax import weights
+from fsljax.batching import in_groups
 from fsljax.classify.calibration import calibration_error, fit_temperature, softmax
 from fsljax.classify.class_knowledge import describe_classes
 from fsljax.classify.encoder import Encoder
@@ -132,8 +133,7 @@ class Classifier:
             task = task._replace(mask=mask)  # type: ignore[arg-type]
         size = int(np.clip(_PAIR_BYTES_PER_BATCH // (len(self.classes) * self.features[0].nbytes), 1, 256))
         results = [np.zeros((0, len(self.classes)), np.float32)]
-        for first in range(0, len(queries), size):
-            batch = np.resize(queries[first : first + size], (size, *queries.shape[1:]))
+        for batch in in_groups(queries, size):
             results.append(np.asarray(_classify(model, self._head_variables, task._replace(query=batch))))  # type: ignore[arg-type]
         return np.concatenate(results)[: len(queries)]
 

@@ -1,7 +1,6 @@
 """Each image through a fixed backbone, once."""
 
 import functools
-import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,13 +10,14 @@ import numpy as np
 from jaxtyping import Array, UInt8
 
 from fsljax import devices
+from fsljax.batching import even_share
 from fsljax.data.store import Split
 from fsljax.files import cached, digest, write_rows
 from fsljax.models.few_shot import FewShotModel, Variables
 from fsljax.progress import log, progress
 from fsljax.weights import backbone_of, is_large
 
-_BATCHES_PER_DISPATCH = 16  # On a CPU each dispatch pays for fresh memory.
+_BATCHES_PER_DISPATCH = 32  # On a CPU each dispatch pays for fresh memory.
 
 
 @functools.partial(devices.jit, static_argnums=0)
@@ -37,7 +37,7 @@ def _embed(
 
 def _batch_size(variables: Variables, side: int, count: int) -> int:
     """On a CPU small batches stay in the cache, but large weights need more images to repay reading them."""
-    at_84_pixels = (50 if is_large(variables) else 10) if devices.on_cpu() else 512 * jax.device_count()
+    at_84_pixels = (20 if is_large(variables) else 4) if devices.on_cpu() else 512 * jax.device_count()
     return max(1, min(at_84_pixels * 84**2 // side**2, 1 << (count - 1).bit_length()))
 
 
@@ -49,10 +49,13 @@ def embed_batches(
     embedder, variables = model.embedder(), devices.replicate(backbone_of(variables))
     batch = _batch_size(variables, pixels.shape[1], len(rows))
     shape = (_BATCHES_PER_DISPATCH if devices.on_cpu() else 1, batch)
-    parts = np.split(rows, range(shape[0] * batch, len(rows), shape[0] * batch))
-    started = (_embed(embedder, variables, pixels[np.resize(part, shape)], -(-len(part) // batch)) for part in parts)
-    # Each dispatch is sent before the one ahead of it is awaited.
-    for part, (features, _) in zip(parts, itertools.pairwise(itertools.chain(started, [None])), strict=True):
+    each = batch * -(-even_share(-(-len(rows) // batch), 2 * shape[0]) // 2)  # Pairs, which run side by side.
+    parts = np.split(rows, range(each, len(rows), each))
+    dispatches = (
+        functools.partial(_embed, embedder, variables, pixels[np.resize(part, shape)], -(-len(part) // batch))
+        for part in parts
+    )
+    for part, features in zip(parts, devices.ahead(dispatches, 2), strict=True):
         yield np.asarray(features)[: len(part)]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from fsljax import devices
+from fsljax.batching import even_share, in_groups
 from fsljax.data.episodes import Episodes, EpisodeShape, sample_episodes
 from fsljax.data.feeds import Chunk, Feed, make_feed
 from fsljax.data.store import Split
@@ -19,7 +20,7 @@ from fsljax.weights import for_classifying
 
 TRAIN_STREAM, VALIDATION_STREAM, TEST_STREAM = range(3)
 
-_BYTES_PER_BATCH = {"cpu": 2 << 20, "accelerator": 128 << 20}  # On a CPU, what stays in the cache.
+_BYTES_PER_BATCH = {"cpu": 1 << 20, "accelerator": 128 << 20}  # On a CPU, what stays in the cache.
 _BYTES_PER_DISPATCH = 128 << 20
 _IMAGE_EXPANSION = 100  # Activations over pixel bytes, where the backbone runs for each episode.
 
@@ -38,8 +39,13 @@ def _score_chunk(
     chunk: Chunk,
     episodes: Episodes,
 ) -> Outcome:
+    terms = None
+    if knowledge.semantics is not None:
+        terms = model.apply(variables, knowledge.semantics, chunk.take(chunk.positions[0, 0]), method="class_terms")
+
     def score(positions: Array, episode: Episodes) -> Outcome:
         task = make_task(shape, episode, knowledge, lambda part: chunk.take(positions[part]), train=False)
+        task = task._replace(class_terms=jax.tree.map(lambda term: term[episode.classes], terms))
         scores = model.apply(variables, task, method="classify")
         return Outcome((scores.logits.argmax(-1) == query_labels(shape)).mean(), scores.attention)  # type: ignore[union-attr]
 
@@ -59,30 +65,21 @@ def score_episodes(
     count, items = episodes.rows.shape
     episode_bytes = items * feed.item_bytes * (_IMAGE_EXPANSION if model.attends_inside_backbone else 1)
     budget = _BYTES_PER_BATCH["cpu" if devices.on_cpu() else "accelerator"]
-    batch = _even_share(count, budget // episode_bytes * jax.device_count())
-    steps = _even_share(-(-count // batch), _BYTES_PER_DISPATCH // (batch * episode_bytes))
-
-    def grouped(array: np.ndarray) -> np.ndarray:
-        return np.resize(array, (-(-count // (steps * batch)), steps, batch, array.shape[-1]))
+    batch = even_share(count, budget // episode_bytes * jax.device_count())
+    steps = even_share(-(-count // batch), _BYTES_PER_DISPATCH // (batch * episode_bytes))
 
     variables, knowledge = devices.replicate((for_classifying(model, variables), knowledge))
-    classes, split_rows = map(grouped, episodes)
-    chunks, outcomes = feed.chunks(split_rows if rows is None else grouped(rows)), []
-    for index, chunk in enumerate(progress("episodes", len(classes), chunks, unit_scale=steps * batch)):
-        outcomes.append(
-            _score_chunk(model, shape, variables, knowledge, chunk, Episodes(classes[index], split_rows[index]))
-        )
-        jax.block_until_ready(outcomes[-3:-2])  # Run ahead by two chunks, and no more.
+    classes, split_rows = (in_groups(part, steps, batch) for part in episodes)
+    chunks = feed.chunks(split_rows if rows is None else in_groups(rows, steps, batch))
+    dispatches = (
+        functools.partial(_score_chunk, model, shape, variables, knowledge, chunk, Episodes(*drawn))
+        for chunk, *drawn in zip(chunks, classes, split_rows, strict=True)
+    )
+    outcomes = list(progress("episodes", len(classes), devices.ahead(dispatches, 2), unit_scale=steps * batch))
     padded = len(classes) * steps * batch
     return jax.tree.map(
         lambda *parts: np.stack(parts).reshape(padded, *parts[0].shape[2:])[:count], *jax.device_get(outcomes)
     )
-
-
-def _even_share(total: int, most: int) -> int:
-    """A group size up to `most` that leaves the last group nearly full."""
-    groups = -(-total // max(most, 1))
-    return -(-total // groups)
 
 
 class Trial:

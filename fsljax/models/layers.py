@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from fsljax.models import cpu_convolution
 from fsljax.models.cpu_convolution import Maps
@@ -62,6 +62,11 @@ def max_pool(maps: Maps) -> Maps:
     return _maximum([corner for row in jnp.unstack(even, axis=2) for corner in jnp.split(row, 2, -1)])
 
 
+def xla_convolution(maps: Maps, kernel: Float[Array, "size size inputs outputs"]) -> Maps:
+    layout, precision = ("NHWC", "HWIO", "NHWC"), "highest" if maps.dtype == jnp.float32 else None
+    return lax.conv_general_dilated(maps, kernel, (1, 1), "SAME", dimension_numbers=layout, precision=precision)
+
+
 def convolve(maps: Maps, kernel: Float[Array, "size size inputs outputs"], *, pool: bool = False) -> Convolved:
     """A convolution that keeps the size, then with `pool` a 2×2 maximum."""
 
@@ -70,10 +75,7 @@ def convolve(maps: Maps, kernel: Float[Array, "size size inputs outputs"], *, po
         return Convolved(max_pool(result) if pool else result, wide.mean((0, 1, 2)), jnp.square(wide).mean((0, 1, 2)))
 
     def built_in(maps: Maps, kernel: Array) -> Convolved:
-        layout = ("NHWC", "HWIO", "NHWC")
-        return finish(
-            lax.conv_general_dilated(maps, kernel, (1, 1), "SAME", dimension_numbers=layout, precision=precision)
-        )
+        return finish(xla_convolution(maps, kernel))
 
     def on_cpu(maps: Maps, kernel: Array) -> Convolved:
         wide = maps.astype(jnp.float32), kernel.astype(jnp.float32)
@@ -82,8 +84,7 @@ def convolve(maps: Maps, kernel: Float[Array, "size size inputs outputs"], *, po
             return Convolved(_maximum(corners).astype(maps.dtype), mean, square)
         return finish(cpu_convolution.convolve(*wide))
 
-    kernel, precision = kernel.astype(maps.dtype), "highest" if maps.dtype == jnp.float32 else None
-    return lax.platform_dependent(maps, kernel, cpu=on_cpu, default=built_in)
+    return lax.platform_dependent(maps, kernel.astype(maps.dtype), cpu=on_cpu, default=built_in)
 
 
 class ConvNorm(nn.Module):
@@ -127,6 +128,12 @@ class ConvNorm(nn.Module):
         return (pooled * gain + (offset - gain * mean)).astype(maps.dtype)
 
 
+def grow(seeds: Bool[Array, "n rows columns channels"], height: int, width: int) -> Bool[Array, "n _ _ channels"]:
+    """Makes each seed the top left corner of a rectangle."""
+    window = (1, height, width, 1)
+    return lax.reduce_window(seeds, False, lax.bitwise_or, window, (1,) * 4, [(side - 1,) * 2 for side in window])
+
+
 class DropBlock(nn.Module):
     """Zeroes squares of each channel (Ghiasi et al., NeurIPS 2018), at a rate that ramps up from 0."""
 
@@ -142,9 +149,6 @@ class DropBlock(nn.Module):
         rate = self.rate * jnp.minimum(step / self.ramp_steps, 1.0)
         probability = rate * height * width / (size**2 * corners[0] * corners[1])
         seeds = jax.random.bernoulli(self.make_rng("dropout"), probability, (count, *corners, channels))
-        spread = (size - 1, size - 1)
-        dropped = lax.reduce_window(
-            seeds, False, lax.bitwise_or, (1, size, size, 1), (1, 1, 1, 1), ((0, 0), spread, spread, (0, 0))
-        )
+        dropped = grow(seeds, size, size)
         rescale = dropped.size / jnp.maximum((~dropped).sum(), 1)
         return jnp.where(dropped, 0, maps * rescale.astype(maps.dtype))

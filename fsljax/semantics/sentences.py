@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from flax import traverse_util
 
+from fsljax.batching import even_share, in_groups
 from fsljax.errors import InputError, missing_extra, reading
 from fsljax.files import cached, stamp
 from fsljax.formats.hub import download
@@ -81,9 +82,8 @@ def _run(config: dict[str, Any], tensors: dict[str, np.ndarray], ids: list[list[
 
     lengths = np.array([len(row) for row in ids])
     padded = np.array([row + [0] * (lengths.max() - len(row)) for row in ids])
-    vectors, size = [], min(_BATCH, len(ids))
-    for first in range(0, len(ids), size):
-        rows = np.resize(np.arange(len(ids))[first : first + size], size)
+    vectors = []
+    for rows in in_groups(np.arange(len(ids)), even_share(len(ids), _BATCH)):
         mask = np.arange(lengths.max()) < lengths[rows, None]
         looked_up = tensors["embeddings.word_embeddings.weight"][padded[rows]] + positions[: lengths.max()]
         tokens = np.asarray(apply(variables, looked_up, mask))

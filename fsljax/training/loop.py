@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
+import operator
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,9 +13,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from fsljax import devices
+from fsljax.data.feeds import Chunk
 from fsljax.errors import InputError
 from fsljax.models.few_shot import Variables
 from fsljax.progress import log, progress
@@ -75,9 +78,13 @@ class _Loop:
 
     def run(self, plot: Callable[[int, np.ndarray], None]) -> Trained:
         now = self.now
-        with progress(self.stage.name, self.epochs * self.stage.steps_per_epoch, initial=now.step, unit="step") as bar:
+        stage, dispatched = self.stage, devices.ahead(self._dispatches(), 1)  # Training goes on during validation.
+        bar = progress(stage.name, self.epochs * stage.steps_per_epoch, initial=now.step, unit="step")
+        with bar, contextlib.closing(dispatched):
             for epoch in range(now.validated, self.epochs):
-                for steps in self._train_epoch(epoch):
+                while now.step < (epoch + 1) * stage.steps_per_epoch:
+                    steps, *outcome = next(dispatched)
+                    self._accept(epoch, steps, *outcome)
                     bar.update(steps)
                     self._save_if_due()
                 self._validate(epoch)
@@ -94,28 +101,36 @@ class _Loop:
         }
         return Trained(now.best, summary)
 
-    def _train_epoch(self, epoch: int) -> Iterator[int]:
-        """Runs what is left of the epoch, and yields after each dispatch."""
+    def _dispatches(self) -> Iterator[Callable[[], tuple[int, State, Array, Array]]]:
+        """What is left of the stage. Each call goes on from the state of the one before."""
+        stage, state, step = self.stage, self.now.state, self.now.step
+
+        def dispatch(chunk: Chunk, drawn: Any, steps: np.ndarray) -> tuple[int, State, Array, Array]:
+            nonlocal state
+            state, totals, finite = self.run_steps(state, chunk, drawn, self.context, stage.seed, steps)
+            return len(steps), state, totals, finite
+
+        while step < self.epochs * stage.steps_per_epoch:
+            epoch, done = divmod(step, stage.steps_per_epoch)
+            whole = math.gcd(done, stage.steps_per_epoch)  # Equal dispatches need one program.
+            size = max(size for size in range(1, stage.steps_per_dispatch + 1) if whole % size == 0)
+            rows, drawn = stage.draw(epoch)
+            for chunk in stage.feed.chunks(rows[done:].reshape(-1, size, *rows.shape[1:])):
+                steps = np.arange(step, step + size, dtype=np.int32)
+                part = jax.tree.map(operator.itemgetter(steps % stage.steps_per_epoch), drawn)
+                yield functools.partial(dispatch, chunk, part, steps)
+                step += size
+
+    def _accept(self, epoch: int, steps: int, state: State, totals: Array, finite: Array) -> None:
         stage, now = self.stage, self.now
-        left = (epoch + 1) * stage.steps_per_epoch - now.step
-        if not left:
-            return
-        whole = math.gcd(left, stage.steps_per_epoch)  # Equal dispatches need one program.
-        size = max(size for size in range(1, stage.steps_per_dispatch + 1) if whole % size == 0)
-        rows, drawn = jax.tree.map(lambda part: part[-left:].reshape(-1, size, *part.shape[1:]), stage.draw(epoch))
-        for index, chunk in enumerate(stage.feed.chunks(rows)):
-            part = jax.tree.map(lambda array, index=index: array[index], drawn)
-            steps = np.arange(now.step, now.step + size, dtype=np.int32)
-            state, totals, finite = self.run_steps(now.state, chunk, part, self.context, stage.seed, steps)
-            if not finite:
-                self._save()
-                raise InputError(
-                    f"the {stage.name} stage diverged to NaN after step {now.step}, and its last good state is in "
-                    f"{self.folder}: lower {stage.name}.learning_rate, and use another workdir"
-                )
-            now.state, now.step = state, now.step + size
-            now.history[epoch, :, :2] += np.asarray(totals, np.float64) * (1, 100) / stage.steps_per_epoch
-            yield size
+        if not finite:
+            self._save()
+            raise InputError(
+                f"the {stage.name} stage diverged to NaN after step {now.step}, and its last good state is in "
+                f"{self.folder}: lower {stage.name}.learning_rate, and use another workdir"
+            )
+        now.state, now.step = state, now.step + steps
+        now.history[epoch, :, :2] += np.asarray(totals, np.float64) * (1, 100) / stage.steps_per_epoch
 
     def _validate(self, epoch: int) -> None:
         now = self.now
