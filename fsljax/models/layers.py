@@ -67,22 +67,24 @@ def xla_convolution(maps: Maps, kernel: Float[Array, "size size inputs outputs"]
     return lax.conv_general_dilated(maps, kernel, (1, 1), "SAME", dimension_numbers=layout, precision=precision)
 
 
+def summarise(result: Maps, dtype: Any, *, pool: bool) -> Convolved:
+    """A convolution's moments, and its result in `dtype` after any pooling."""
+    wide, result = result.astype(jnp.float32), result.astype(dtype)
+    return Convolved(max_pool(result) if pool else result, wide.mean((0, 1, 2)), jnp.square(wide).mean((0, 1, 2)))
+
+
 def convolve(maps: Maps, kernel: Float[Array, "size size inputs outputs"], *, pool: bool = False) -> Convolved:
     """A convolution that keeps the size, then with `pool` a 2×2 maximum."""
 
-    def finish(result: Maps) -> Convolved:
-        wide, result = result.astype(jnp.float32), result.astype(maps.dtype)
-        return Convolved(max_pool(result) if pool else result, wide.mean((0, 1, 2)), jnp.square(wide).mean((0, 1, 2)))
-
     def built_in(maps: Maps, kernel: Array) -> Convolved:
-        return finish(xla_convolution(maps, kernel))
+        return summarise(xla_convolution(maps, kernel), maps.dtype, pool=pool)
 
     def on_cpu(maps: Maps, kernel: Array) -> Convolved:
         wide = maps.astype(jnp.float32), kernel.astype(jnp.float32)
         if pool and len(kernel) == 3 and cpu_convolution.is_thin(maps) and maps.shape[1] % 2 == maps.shape[2] % 2 == 0:
             corners, mean, square = cpu_convolution.convolve_by_windows(*wide)
             return Convolved(_maximum(corners).astype(maps.dtype), mean, square)
-        return finish(cpu_convolution.convolve(*wide))
+        return summarise(cpu_convolution.convolve(*wide), maps.dtype, pool=pool)
 
     return lax.platform_dependent(maps, kernel.astype(maps.dtype), cpu=on_cpu, default=built_in)
 
@@ -99,6 +101,7 @@ class ConvNorm(nn.Module):
     bias: bool = False
     pool: bool = False
     kernel_init: Callable[..., Array] = fan_in_uniform
+    convolution: Callable[..., Convolved] = convolve
 
     @nn.compact
     def __call__(self, maps: Maps, *, train: bool) -> Maps:
@@ -113,11 +116,11 @@ class ConvNorm(nn.Module):
         if not train:
             gain = scale * lax.rsqrt(running_variance.value + _NORM_EPSILON)
             shift = offset + gain * (bias - running_mean.value)
-            return (convolve(maps, kernel * gain, pool=self.pool).maps + shift).astype(maps.dtype)
+            return (self.convolution(maps, kernel * gain, pool=self.pool).maps + shift).astype(maps.dtype)
 
         # A maximum commutes only with a positive gain, so the scale's sign moves into the kernel.
         sign = jnp.where(scale < 0, -1.0, 1.0)
-        pooled, mean, mean_square = convolve(maps, kernel * sign, pool=self.pool)
+        pooled, mean, mean_square = self.convolution(maps, kernel * sign, pool=self.pool)
         variance = jnp.maximum(mean_square - mean**2, 0)
 
         count = maps[..., 0].size

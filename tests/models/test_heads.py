@@ -13,6 +13,7 @@ from fsljax.models.heads.feat import Feat, SetAttention
 from fsljax.models.heads.matching import Matching
 from fsljax.models.heads.relation import Relation
 from fsljax.models.heads.semantic import SemanticHead
+from fsljax.models.layers import ConvNorm
 from fsljax.models.task import Task
 
 MODELS = [
@@ -106,6 +107,26 @@ def test_matching_sums_a_softmax_of_cosines_by_class():
     np.testing.assert_allclose(
         jax.nn.softmax(Matching().apply({}, task, train=False).logits[0]), sums / sums.sum(), 1e-6
     )
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_relation_scores_concatenated_pairs(train):
+    head, task = Relation(width=4), random_task(item=(4, 4, 3), scale=1)
+    variables = jax.jit(functools.partial(head.init, train=False))(jax.random.key(0), task)
+
+    def plainly(variables):
+        maps = np.array(
+            [np.dstack([mean, query]) for query in np.array(task.query) for mean in np.mean(np.array(task.support), 1)]
+        )
+        for name in ("conv1", "conv2"):
+            own = {kind: layers[name] for kind, layers in variables.items()}
+            maps = jax.nn.relu(ConvNorm(4, bias=True, pool=True).apply(own, maps, train=train, mutable=True)[0])
+        hidden, output = (variables["params"][name] for name in ("hidden", "output"))
+        return jax.nn.relu(maps[:, 0, 0] @ hidden["kernel"] + hidden["bias"]) @ output["kernel"] + output["bias"]
+
+    logits = jax.jit(lambda variables: head.apply(variables, task, train=train, mutable=True)[0].logits)(variables)
+    assert np.ptp(logits) > 1e-4
+    np.testing.assert_allclose(logits.ravel(), jax.jit(plainly)(variables).ravel(), atol=1e-5)
 
 
 def test_relation_loss_is_the_squared_error_of_sigmoids():
