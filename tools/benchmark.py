@@ -17,9 +17,10 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(ROOT))
+
+from tools.bench import work  # noqa: E402
 
 
 class Row(NamedTuple):
@@ -39,8 +40,9 @@ ROWS = {
     "dinov2_embed": Row(1e-3, 96 * 12.2),
     "ingest": Row(0),
     "whole_job": Row(1e-3),
+    "resnet12_job": Row(1e-3, 56e6),
 }
-BFLOAT16_TOLERANCE = 0.05
+ONLY_ON_REQUEST = ("resnet12_job",)  # It takes minutes on a GPU, and a day on two cores.
 
 
 def run_side(side: str, name: str, folder: Path) -> dict[str, Any]:
@@ -61,8 +63,8 @@ def compare(name: str, folder: Path, peak: dict[str, Any]) -> dict[str, Any]:
     row, on_cpu = ROWS[name], peak["note"].endswith("cpu")
     sides = {side: run_side(side, name, folder) for side in (("ours", "peer") if row.ours_first else ("peer", "ours"))}
     ours, peer = sides["ours"], sides["peer"]
-    difference = np.abs(np.subtract(ours["result"], peer["result"])).max() / np.abs(peer["result"]).max()
-    tolerance = row.tolerance if on_cpu or not row.tolerance else BFLOAT16_TOLERANCE
+    difference = work.difference(ours["result"], peer["result"])
+    tolerance = row.tolerance if on_cpu or not row.tolerance else work.BFLOAT16_TOLERANCE
     found = {
         "name": name,
         "ours_s": ours["seconds"],
@@ -72,7 +74,7 @@ def compare(name: str, folder: Path, peak: dict[str, Any]) -> dict[str, Any]:
     found |= {"agree": bool(difference <= tolerance), "difference": difference}
     for side, timing in sides.items():
         found |= {f"{side}_{key}": timing[key] for key in ("compile_seconds", "peak_mib", "note")}
-        if row.gflop and (on_cpu or name.endswith("step")):
+        if row.gflop and (on_cpu or not name.endswith("embed")):
             found[f"{side}_share_of_peak"] = row.gflop * peak["seconds"] / timing["seconds"]
     return found | {"device": peak["note"], "matmul_peak_gflops": 1 / peak["seconds"]}
 
@@ -80,7 +82,9 @@ def compare(name: str, folder: Path, peak: dict[str, Any]) -> dict[str, Any]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--json", type=Path, required=True)
-    parser.add_argument("--only", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument(
+        "--only", nargs="+", choices=ROWS, default=[name for name in ROWS if name not in ONLY_ON_REQUEST]
+    )
     parser.add_argument(
         "--data", type=Path, help="miniImageNet as split folders of 84-pixel files (default: generated)"
     )

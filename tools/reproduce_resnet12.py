@@ -1,26 +1,38 @@
 """Paper 1's ResNet-12 results on miniImageNet, in pieces that fit a borrowed GPU. Repeat it until it says Done.
 
-    python tools/reproduce_resnet12.py --data MINIIMAGENET_OR_ARCHIVES... --vectors VECTORS.npy --pretrain-epochs 60
+    python -m tools.reproduce_resnet12 --data MINIIMAGENET_OR_ARCHIVES... --vectors VECTORS.npy --conv4 CONV4.pth \
+        --pretrain-minutes 8
 
-It needs neither TensorFlow nor a network. In order: pretraining, the head stage of Tables 1 and 8, and the
-whole recipe for Combined at 5-shot and 1-shot. Every later step starts from WORKDIR/backbone, which holds
-the pretrained backbone in half precision and in small shards: bring that folder to skip pretraining elsewhere.
-Other flags, such as --config.joint.epochs=50, go to every step.
+It needs neither TensorFlow nor a network. In order:
+
+1. The parity tests, bfloat16 against float32 on the pretrained Conv-4, and the time of a step.
+2. Pretraining, for the paper's 500 epochs or for as many as that time allows.
+3. The head stage of Tables 1 and 8, and the Bayesian head.
+4. The whole recipe for Combined, at 5-shot and 1-shot.
+
+Steps 3 and 4 start from WORKDIR/backbone, which holds the pretrained backbone in half precision and in small shards:
+bring that folder to skip steps 1 and 2 elsewhere. WORKDIR/results.json gathers all that has finished.
+Other flags, such as --config.joint.epochs=50, go to steps 2 to 4.
 """
 
 import argparse
+import json
 import subprocess
 import sys
 import tarfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from fsljax import weights
+from fsljax.config import PATH_KEYS, flatten
 
 SHARD_BYTES = 15 << 20
 SECONDS_TO_SAVE = 30
+MOST_PRECISION_GAP = 0.2  # Points of accuracy.
+PAPER_EPOCHS, STEPS_PER_EPOCH, VALIDATION_IMAGES = 500, 300, 9600
 
 
 def export_backbone(run: Path, folder: Path) -> None:
@@ -48,46 +60,90 @@ def unpacked(sources: list[Path], folder: Path) -> Path:
     return folder
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", type=Path, nargs="+", required=True)
-    parser.add_argument("--vectors", type=Path, required=True)
-    parser.add_argument("--workdir", type=Path, default=Path("runs/resnet12"))
-    parser.add_argument("--pretrain-epochs", type=int, default=500)
-    parser.add_argument("--minutes", type=float, default=9, help="the length of a piece")
-    options, overrides = parser.parse_known_args()
-    deadline, workdir = time.monotonic() + 60 * options.minutes - SECONDS_TO_SAVE, options.workdir
-    root, backbone = unpacked(options.data, workdir / "images"), workdir / "backbone"
+def gather_results(workdir: Path) -> None:
+    """One file to publish, without this computer's paths."""
+    found = {}
+    for path in sorted(workdir.glob("*/**/results.json")):
+        results = json.loads(path.read_text())
+        config = {key: value for key, value in flatten(results["config"]).items() if key not in PATH_KEYS}
+        found[str(path.parent.relative_to(workdir))] = {**results, "config": config}
+    (workdir / "results.json").write_text(json.dumps(found, indent=1) + "\n")
 
-    def run(name: str, command: list[str], *settings: str) -> None:
-        flags = [f"--config.{setting}" for setting in (f"data.root={root}", *settings)]
-        process = subprocess.Popen(
-            [sys.executable, "-m", "fsljax.main", *command, f"--workdir={workdir / name}", *overrides, *flags]
-        )
+
+class Piece(NamedTuple):
+    """Runs commands until its time is up."""
+
+    workdir: Path
+    images: Path
+    deadline: float
+
+    def python(self, name: str, *arguments: str) -> None:
+        """Runs a module, unless an earlier piece has finished it."""
+        done, command = self.workdir / f"{name}.done", json.dumps(arguments)
+        if done.exists() and done.read_text() == command:
+            return
+        process = subprocess.Popen([sys.executable, "-m", *arguments], cwd=Path(__file__).parent.parent)
         try:
-            if process.wait(max(deadline - time.monotonic(), 0)):
+            if process.wait(max(self.deadline - time.monotonic(), 0)):
                 sys.exit(process.returncode)
         except subprocess.TimeoutExpired:
             process.terminate()
             process.wait()
             sys.exit(f"This piece ended during {name}. Run the same command again.")
+        done.write_text(command)
 
-    if not backbone.exists():
-        run(
-            "pretrained",
-            ["--config=mini_5shot"],
-            f"pretrain.epochs={options.pretrain_epochs}",
-            "model.head=proto",
-            "joint.epochs=0",
-        )
-        export_backbone(workdir / "pretrained", backbone)
-    start = f"model.init={backbone}", f"semantics.path={options.vectors}"
-    for table in ("table1", "table8"):
-        run("tables", ["reproduce", table], *start, "joint.epochs=0")
-    for name in ("mini_5shot", "mini_1shot"):
-        if not (workdir / name / "results.json").exists():
-            run(name, [f"--config={name}"], *start)
-    print(f"Done. The results are under {workdir}.")
+    def fsljax(self, name: str, command: list[str], *settings: str, folder: str = "") -> Path:
+        run, flags = self.workdir / (folder or name), [f"--config.{setting}" for setting in settings]
+        self.python(name, "fsljax.main", *command, f"--workdir={run}", f"--config.data.root={self.images}", *flags)
+        return run
+
+
+def check_device(piece: Piece, conv4: Path) -> None:
+    piece.python("parity", "pytest", "tests/test_parity.py")
+    accuracies = []
+    for precision in ("float32", "bfloat16"):
+        settings = f"model.init={conv4}", "model.head=proto", f"model.precision={precision}"
+        run = piece.fsljax(f"conv4-{precision}", ["--config=mini_conv4"], *settings)
+        accuracies.append(json.loads((run / "results.json").read_text())["test"]["accuracy"])
+    if abs(accuracies[0] - accuracies[1]) > MOST_PRECISION_GAP:
+        sys.exit(f"float32 gives {accuracies[0]:.2f}% and bfloat16 {accuracies[1]:.2f}%: find the cause first.")
+
+
+def epochs_that_fit(piece: Piece, minutes: float) -> int:
+    piece.python("speed", "tools.tune", "--only", "shipped", f"--json={piece.workdir}/speed.json")
+    timings = json.loads((piece.workdir / "speed.json").read_text())["shipped"]
+    epoch = STEPS_PER_EPOCH * timings["pretrain"]["seconds"] + VALIDATION_IMAGES * timings["embed"]["seconds"]
+    return int(np.clip(60 * minutes / epoch, 1, PAPER_EPOCHS))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", type=Path, nargs="+", required=True)
+    parser.add_argument("--vectors", type=Path, required=True)
+    parser.add_argument("--conv4", type=Path, required=True, help="pretrained Conv-4 weights")
+    parser.add_argument("--workdir", type=Path, default=Path("runs/resnet12"))
+    parser.add_argument("--pretrain-minutes", type=float, default=np.inf)
+    parser.add_argument("--minutes", type=float, default=9, help="the length of a piece")
+    options, overrides = parser.parse_known_args()
+    workdir = options.workdir.resolve()
+    workdir.mkdir(parents=True, exist_ok=True)
+    deadline, backbone = time.monotonic() + 60 * options.minutes - SECONDS_TO_SAVE, workdir / "backbone"
+    piece = Piece(workdir, unpacked(options.data, workdir / "images").resolve(), deadline)
+    try:
+        if not backbone.exists():
+            check_device(piece, options.conv4.resolve())
+            epochs = epochs_that_fit(piece, options.pretrain_minutes)
+            settings = f"pretrain.epochs={epochs}", "model.head=proto", "joint.epochs=0"
+            export_backbone(piece.fsljax("pretrained", ["--config=mini_5shot", *overrides], *settings), backbone)
+        start = f"model.init={backbone}", f"semantics.path={options.vectors.resolve()}"
+        for table in ("table1", "table8"):
+            piece.fsljax(table, ["reproduce", table, *overrides], *start, "joint.epochs=0", folder="tables")
+        piece.fsljax("bayes_1shot", ["--config=mini_1shot", *overrides], *start, "model.head=bayes")
+        for name in ("mini_5shot", "mini_1shot"):
+            piece.fsljax(name, [f"--config={name}", *overrides], *start)
+    finally:
+        gather_results(workdir)
+    print(f"Done. The results are in {workdir / 'results.json'}.")
 
 
 if __name__ == "__main__":

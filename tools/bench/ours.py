@@ -53,17 +53,16 @@ def head_stage(folder: Path, dim: int = 64) -> Timing:
     by_class = [part.reshape(len(rows), WAY, -1) for part in np.split(rows, [WAY * work.SHOT], axis=1)]
     np.savez(folder / f"head{dim}.npz", **shared, classes=classes, rows=np.concatenate(by_class, axis=2))
 
-    compiling = []
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda event, seconds, **_: compiling.extend(
-            [seconds] * event.endswith(("backend_compile_duration", "module_duration"))
-        )
-    )
+    spans = []  # Of tracing, lowering and compiling. They nest, and two threads overlap.
+    jax.monitoring.register_event_time_span_listener(lambda _, start, end, **__: spans.append((start, end)))
     head = weights.without_backbone(variables)
     seconds, trained = timed(
         lambda: train(stages.head_stage(problem, variables), [head], Path(tempfile.mkdtemp(dir=folder)))
     )
-    return Timing(seconds - sum(compiling), sum(compiling), [trained.summary["val_accuracy"]])
+    starts, ends = np.transpose(sorted(spans))
+    ends = np.maximum.accumulate(ends)
+    compiling = float((ends - np.maximum(starts, [0, *ends[:-1]])).sum())
+    return Timing(seconds - compiling, compiling, [trained.summary["val_accuracy"]])
 
 
 head_stage_640 = functools.partial(head_stage, dim=640)
@@ -131,22 +130,21 @@ def ingest(folder: Path) -> Timing:
     return Timing(seconds, 0, [float(split.pixels.sum(dtype=np.int64)) for split in splits], "onto disk, with hashes")
 
 
-def whole_job(folder: Path) -> Timing:
-    overrides = {
-        "data.root": folder / "jpegs",
-        "model.init": folder / "whole_job.pth",
-        "semantics.path": folder / "vectors.npy",
-    }
-    flags = [f"--config.{key}={value}" for key, value in {**overrides, "joint.epochs": 1}.items()]
-    command = [
-        sys.executable,
-        "-m",
-        "fsljax.main",
-        "--config=mini_conv4",
-        f"--workdir={os.environ['FSLJAX_CACHE']}/run",
-    ]
-    seconds, _ = timed(lambda: subprocess.run([*command, *flags], check=True))
-    problem = Problem(load_config("mini_conv4", overrides))
-    variables = weights.nested(weights.read_initial(overrides["model.init"], problem.model.backbone))
+def _job_timing(folder: Path, name: str, experiment: str, joint_epochs: int) -> Timing:
+    inputs = {"data.root": "jpegs", "model.init": f"{name}.pth", "semantics.path": "vectors.npy"}
+    overrides = {key: folder / file for key, file in inputs.items()} | {"joint.epochs": joint_epochs}
+    flags = [f"--config.{key}={value}" for key, value in overrides.items()]
+    command = [sys.executable, "-m", "fsljax.main", f"--config={experiment}", *flags]
+    seconds, _ = timed(lambda: subprocess.run([*command, f"--workdir={os.environ['FSLJAX_CACHE']}/run"], check=True))
+    problem = Problem(load_config(experiment, overrides))
+    variables = weights.nested(weights.read_initial(folder / inputs["model.init"], problem.model.backbone))
     first = next(embed_batches(problem.model, variables, problem.dataset["train"].pixels[:1]))
     return Timing(seconds, 0, first.ravel().tolist(), "the command with cold caches, compiling included")
+
+
+def whole_job(folder: Path) -> Timing:
+    return _job_timing(folder, "whole_job", "mini_conv4", joint_epochs=1)
+
+
+def resnet12_job(folder: Path) -> Timing:
+    return _job_timing(folder, "resnet12_job", "mini_5shot", joint_epochs=200)

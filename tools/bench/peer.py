@@ -186,17 +186,14 @@ def ingest(folder: Path) -> Timing:
     )
 
 
-def whole_job(folder: Path) -> Timing:
+def _job_timing(folder: Path, backbone: torch.nn.Module, pool: Callable[..., Any], joint_epochs: int) -> Timing:
     """Every episode is decoded and embedded anew, as in the authors' code. Too long to run whole."""
     dataset, sample = _image_folder(work.jpeg_dataset(folder) / "train"), 30
-    backbone, head = (
-        _placed(torch_models.conv4(), folder / "whole_job.pth").eval(),
-        torch_models.Combined(64).to(DEVICE),
-    )
+    with torch.no_grad():
+        first = pool(backbone.eval()(torch.from_numpy(dataset[0][0][None]).to(DEVICE)), (2, 3))
+    head = torch_models.Combined(first.shape[1]).to(DEVICE)
     semantics = torch.from_numpy(np.load(folder / "vectors.npy")).float().to(DEVICE)
     optimizer = torch.optim.SGD([*backbone.parameters(), *head.parameters()], 1e-3, 0.9)
-    with torch.no_grad():
-        first = backbone(torch.from_numpy(dataset[0][0][None]).to(DEVICE)).amax((2, 3))
 
     def seconds_per_episode(stage: str) -> float:
         classes, rows = _draw(sample + 1, work.CLASSES["train"])
@@ -206,7 +203,7 @@ def whole_job(folder: Path) -> Timing:
         def episode() -> float:
             (pixels, _), chosen = next(batches)
             with torch.set_grad_enabled(stage == "joint"), half_precision():
-                items = backbone.train(stage == "joint")(pixels.to(DEVICE)).amax((2, 3)).view(1, WAY, -1, 64)
+                items = pool(backbone.train(stage == "joint")(pixels.to(DEVICE)), (2, 3)).unflatten(0, (1, WAY, -1))
             with torch.set_grad_enabled(stage != "test"):
                 loss = F.cross_entropy(head.train(stage != "test")(items, semantics[chosen][None])[0], LABELS)
             if stage != "test":
@@ -217,6 +214,15 @@ def whole_job(folder: Path) -> Timing:
 
         return steady(episode, sample).seconds
 
-    counts = {"head": 20_000, "joint": 100, "test": 201 * 600 + 10_000}
+    counts = {"head": 20_000, "joint": 100 * joint_epochs, "test": (200 + joint_epochs) * 600 + 10_000}
     seconds = sum(count * seconds_per_episode(stage) for stage, count in counts.items())
     return Timing(seconds, 0, first.ravel().tolist(), f"estimated from {sample} episodes of each kind")
+
+
+def whole_job(folder: Path) -> Timing:
+    return _job_timing(folder, _placed(torch_models.conv4(), folder / "whole_job.pth"), torch.amax, joint_epochs=1)
+
+
+def resnet12_job(folder: Path) -> Timing:
+    backbone = _placed(torch_models.resnet12(), folder / "resnet12_job.pth")
+    return _job_timing(folder, backbone, torch.mean, joint_epochs=200)

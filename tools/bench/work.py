@@ -14,6 +14,7 @@ CLASSES = {"train": 64, "val": 16, "test": 20}
 IMAGES_PER_CLASS = 600
 WAY, SHOT, QUERY = 5, 5, 15
 CHECKED_STEPS = 3
+BFLOAT16_TOLERANCE = 0.05
 
 
 class Timing(NamedTuple):
@@ -34,6 +35,11 @@ def steady(work: Callable[[], Any], repeats: int = 3) -> Timing:
     first, result = timed(work)
     seconds = statistics.median(timed(work)[0] for _ in range(repeats))
     return Timing(seconds, max(first - seconds, 0), np.ravel(result).tolist())
+
+
+def difference(result: list[float], reference: list[float]) -> float:
+    """The largest error, as a share of the reference's largest value."""
+    return float(np.abs(np.subtract(result, reference)).max() / np.abs(reference).max())
 
 
 def images(count: int, size: int = 84) -> np.ndarray:
