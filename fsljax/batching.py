@@ -1,8 +1,14 @@
-"""Batches of one size, so that one compiled program serves them all."""
+"""Cutting work into batches of one size, so that one program serves, and keeping a few under way."""
 
+import collections
 import math
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from typing import TypeVar
 
 import numpy as np
+
+T = TypeVar("T")
 
 
 def even_share(total: int, most: int) -> int:
@@ -13,3 +19,13 @@ def even_share(total: int, most: int) -> int:
 def in_groups(rows: np.ndarray, *sizes: int) -> np.ndarray:
     """The rows in shape [groups, *sizes, ...]. The first rows fill up the last group."""
     return np.resize(rows, (math.ceil(len(rows) / math.prod(sizes)), *sizes, *rows.shape[1:]))
+
+
+def results_in_order(futures: Iterable[Future[T]], ahead: int) -> Iterator[T]:
+    """Takes only so many futures beyond the one that it yields, which bounds the memory of their results."""
+    pending: collections.deque[Future[T]] = collections.deque()
+    for future in futures:
+        pending.append(future)
+        if len(pending) > ahead:
+            yield pending.popleft().result()
+    yield from (future.result() for future in pending)

@@ -1,10 +1,9 @@
 """The devices as one mesh. Results do not depend on how many there are."""
 
-import collections
 import functools
 import os
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -13,6 +12,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
+from fsljax.batching import results_in_order
 from fsljax.errors import InputError
 from fsljax.files import cache_folder
 
@@ -83,15 +83,11 @@ def ahead(dispatches: Iterable[Callable[[], Any]], at_once: int) -> Generator[An
     Several devices get everything from this thread, since their collectives must keep one order.
     """
     with ThreadPoolExecutor(at_once) as pool:
-        pending: collections.deque[Future] = collections.deque()
-        for dispatch in dispatches:
-            if jax.device_count() == 1:
-                pending.append(pool.submit(lambda call: jax.block_until_ready(call()), dispatch))
-            else:
-                pending.append(pool.submit(jax.block_until_ready, dispatch()))
-            if len(pending) > at_once:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+        if jax.device_count() == 1:
+            futures = (pool.submit(lambda call: jax.block_until_ready(call()), dispatch) for dispatch in dispatches)
+        else:
+            futures = (pool.submit(jax.block_until_ready, dispatch()) for dispatch in dispatches)
+        yield from results_in_order(futures, at_once)
 
 
 def is_writer() -> bool:

@@ -6,12 +6,14 @@ import io
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from fsljax.batching import results_in_order
 from fsljax.errors import InputError, missing_extra
 from fsljax.progress import progress
 
@@ -171,19 +173,16 @@ def decode(items: Sequence[Encoded], resize: Resize) -> Decoded:
 
 def decode_in_batches(item_at: Callable[[int], Encoded], count: int, resize: Resize) -> Iterator[Decoded]:
     """Decodes on every core, and yields the batches in order. Only a few are in memory at a time."""
-    import joblib
+    import loky  # Unlike multiprocessing's, its workers do not run the user's script again.
 
-    size = max(1, _BATCH_BYTES // (3 * resize.size**2))
+    size, cores = max(1, _BATCH_BYTES // (3 * resize.size**2)), loky.cpu_count()
     in_processes = count >= _PROCESSES_FROM and not isinstance(item_at(0), np.ndarray)
-    backend = "loky" if in_processes else "threading"
-    with joblib.Parallel(n_jobs=-1, backend=backend, batch_size=1) as pool, progress("decoding", count) as bar:
-        window = size * 8 * joblib.cpu_count()
-        for first in range(0, count, window):
-            starts = range(first, min(first + window, count), size)
-            batches = ([item_at(index) for index in range(start, min(start + size, count))] for start in starts)
-            for decoded in pool(joblib.delayed(decode)(batch, resize) for batch in batches):
-                bar.update(len(decoded.pixels))
-                yield decoded
+    batches = ([item_at(index) for index in range(start, min(start + size, count))] for start in range(0, count, size))
+    with ThreadPoolExecutor(cores) as threads, progress("decoding", count) as bar:
+        pool = loky.get_reusable_executor(cores) if in_processes else threads
+        for decoded in results_in_order((pool.submit(decode, batch, resize) for batch in batches), 3 * cores):
+            bar.update(len(decoded.pixels))
+            yield decoded
 
 
 def unreadable(name: str, problem: str) -> InputError:

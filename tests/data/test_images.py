@@ -1,12 +1,16 @@
 import io
+import os
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from fsljax.data.images import Resize, decode, find_images
+from fsljax.data.images import _PROCESSES_FROM, Resize, decode, find_images
+from tests.helpers import ROOT
 
 RAMP = np.linspace(10, 245, 24 * 32).reshape(24, 32).astype(np.uint8)
 CLEAN = Image.fromarray(np.stack([RAMP, RAMP[::-1], RAMP // 2], -1))
@@ -114,3 +118,17 @@ def test_finding_skips_clutter_and_loops(tmp_path):
     (tmp_path / "notes.txt").write_text("hello")
     (tmp_path / "a b" / "up").symlink_to(tmp_path)
     assert find_images(tmp_path) == [str(tmp_path / name) for name in wanted]
+
+
+def test_worker_processes_decode_in_order_for_a_script_without_a_main_guard(tmp_path):
+    for shade in range(7):
+        Image.new("RGB", (20, 20), (shade,) * 3).save(tmp_path / f"{shade}.png")
+    (tmp_path / "script.py").write_text(
+        "from fsljax.data import images\n"
+        "batches = images.decode_in_batches(lambda n: f'{n % 7}.png', images._PROCESSES_FROM, images.Resize(64))\n"
+        "print(*(shade for batch in batches for shade in batch.pixels[:, 0, 0, 0]))\n"
+    )
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    ended = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert ended.stderr == ""
+    assert ended.stdout.split() == [str(number % 7) for number in range(_PROCESSES_FROM)]

@@ -16,7 +16,7 @@ from fsljax.problem import Problem
 from fsljax.semantics.knowledge import make_task
 from fsljax.training import stages
 from fsljax.training.optimizers import make_optimizer
-from fsljax.training.step import State, compile_steps
+from fsljax.training.step import Batch, State, compile_steps
 from tests.helpers import (
     TINY,
     UNTRAINED,
@@ -98,6 +98,18 @@ def test_the_head_stage_freezes_the_backbone_and_the_joint_stage_moves_everythin
     pretrained, head, joint = (weights_of(tiny_run / stage) for stage in ("pretrain", "head", "joint"))
     assert all(np.array_equal(values, head[name]) for name, values in pretrained.items())
     assert all(np.array_equal(head[name], joint[name]) == name.startswith("constants") for name in head)
+
+
+def test_label_smoothing_mixes_in_the_loss_of_uniform_targets():
+    problem = Problem(tiny_config({"pretrain.label_smoothing": 0.25, "pretrain.augment": False}))
+    stage, variables = stages.pretraining_stage(problem, problem.fresh_variables())
+    classifier = variables["params"]["classifier"]
+    odds = np.arange(1, len(classifier["bias"]) + 1, dtype=np.float32)
+    classifier.update(kernel=0 * classifier["kernel"], bias=np.log(odds))
+    rows = np.zeros(4, np.int32)  # All of the first class.
+    batch = Batch(next(stage.feed.chunks(rows[None])).take, rows, (rows, np.ones(4)), None, jax.random.key(0), 0)
+    loss, surprises = jax.jit(lambda variables: stage.loss(variables, batch).value), -np.log(odds / odds.sum())
+    assert loss(variables) == pytest.approx(0.75 * surprises[0] + 0.25 * surprises.mean(), rel=1e-5)
 
 
 def test_the_best_epoch_is_kept_and_not_the_last(tmp_path):
