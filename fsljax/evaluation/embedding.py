@@ -1,6 +1,7 @@
 """Each image through a fixed backbone, once."""
 
 import functools
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -49,10 +50,11 @@ def embed_batches(
     embedder, variables = model.embedder(), devices.replicate(backbone_of(variables))
     batch = _batch_size(variables, pixels.shape[1], len(rows))
     shape = (_BATCHES_PER_DISPATCH if devices.on_cpu() else 1, batch)
-    each = batch * -(-even_share(-(-len(rows) // batch), 2 * shape[0]) // 2)  # Pairs, which run side by side.
+    batches_per_pair = even_share(math.ceil(len(rows) / batch), 2 * shape[0])  # Two dispatches run side by side.
+    each = batch * math.ceil(batches_per_pair / 2)
     parts = np.split(rows, range(each, len(rows), each))
     dispatches = (
-        functools.partial(_embed, embedder, variables, pixels[np.resize(part, shape)], -(-len(part) // batch))
+        functools.partial(_embed, embedder, variables, pixels[np.resize(part, shape)], math.ceil(len(part) / batch))
         for part in parts
     )
     for part, features in zip(parts, devices.ahead(dispatches, 2), strict=True):

@@ -18,7 +18,7 @@ class Task(NamedTuple):
     # Only training sets these two, and then the queries come class by class in equal numbers.
     query_labels: Int[Array, " queries"] | None = None
     query_attributes: Float[Array, "queries attribute"] | None = None
-    class_terms: Any = None  # The head's, where they were computed ahead.
+    class_terms: Any = None  # The head's, if computed ahead. Clear them when you replace the semantics.
 
     @property
     def flat_support(self) -> Shaped[Array, "way*shot *item"]:
