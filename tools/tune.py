@@ -54,7 +54,7 @@ def _longest_kernels(work: Callable[[], Any]) -> dict[str, float]:
         profile = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
     seconds: collections.Counter[str] = collections.Counter()
     for plane in profile.planes:
-        if plane.name.startswith("/host:CPU" if jax.default_backend() == "cpu" else "/device:"):
+        if plane.name.startswith("/host:CPU" if devices.on_cpu() else "/device:"):
             for event in (event for line in plane.lines for event in line.events):
                 seconds[event.name] += event.duration_ns / 1e9
     return dict(seconds.most_common(40))

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import math
 import operator
 import signal
 import time
@@ -112,8 +111,7 @@ class _Loop:
 
         while step < self.epochs * stage.steps_per_epoch:
             epoch, done = divmod(step, stage.steps_per_epoch)
-            whole = math.gcd(done, stage.steps_per_epoch)  # Equal dispatches need one program.
-            size = max(size for size in range(1, stage.steps_per_dispatch + 1) if whole % size == 0)
+            size = stage.dispatch_size(done)
             rows, drawn = stage.draw(epoch)
             for chunk in stage.feed.chunks(rows[done:].reshape(-1, size, *rows.shape[1:])):
                 steps = np.arange(step, step + size, dtype=np.int32)

@@ -1,6 +1,7 @@
 """A stage's description, and the compiled program that runs many of its steps a dispatch."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -47,6 +48,11 @@ class Stage:
     context: Any  # Arrays that every step needs.
     loss: Callable[[Variables, Batch], Loss]
     validate: Callable[[Variables], float]
+
+    def dispatch_size(self, steps_done: int = 0) -> int:
+        """The most steps that divide both an epoch and the rest of this one. Equal dispatches need one program."""
+        whole = math.gcd(steps_done, self.steps_per_epoch)
+        return max(size for size in range(1, self.steps_per_dispatch + 1) if whole % size == 0)
 
 
 class State(NamedTuple):

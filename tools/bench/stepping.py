@@ -13,8 +13,7 @@ from fsljax.training.step import Stage, State, compile_steps
 
 def first_epoch(stage: Stage, variables: Variables) -> Callable[[], float]:
     """Runs the stage's first epoch through its feed, and gives the mean loss."""
-    optimizer, count = make_optimizer(stage.recipe, 20_000), stage.steps_per_epoch
-    size = max(size for size in range(1, stage.steps_per_dispatch + 1) if count % size == 0)
+    optimizer, count, size = make_optimizer(stage.recipe, 20_000), stage.steps_per_epoch, stage.dispatch_size()
     run_steps, context = compile_steps(stage.loss, optimizer, stacked=False), devices.replicate(stage.context)
     start = devices.replicate(State(variables, optimizer.init(variables["params"])))
     rows, drawn = stage.draw(0)
