@@ -11,7 +11,7 @@ def get_table():
     rows = [
         Row("ProtoNet", {"model.attention": "none"}, "53.01 | 71.91 | 68.8 | 76.4 | 57.76 | 79.27"),
         Row("AGAM", {"model.attention": "agam"}, "75.87 | 81.66 | 79.58 | 87.17 | 65.15 | 80.08", recipes.use_agam),
-        Row("ASL", {"model.attention": "asl"}),
+        Row("ASL", {"model.attention": "asl"}, "74.82 | 80.15 | 82.12 | 89.65 | 66.17 | 80.91"),
         Row("ASL after every block", {"model.attention": "asl", "asl.every_block": True}, " | | 83.42 | 90.32"),
     ]
     columns = [
@@ -19,9 +19,4 @@ def get_table():
         *recipes.asl_columns("cub", "resnet12-512"),
         *recipes.asl_columns("sun", "conv4"),
     ]
-    note = (
-        "Published figures are from Huang et al. (2021) and Chen et al. (2022), whose main tables are not at hand. "
-        "Their code tests on class combinations in order, with each class's first images, and not on random "
-        "episodes with the best weights on validation, so those figures may not be comparable with these."
-    )
-    return Table("ASL, Table I: CUB and SUN, 5-way", columns, rows, note)
+    return Table("ASL, Table I: CUB and SUN, 5-way", columns, rows, recipes.ASL_NOTE)

@@ -9,13 +9,12 @@ from fsljax.tables import Row, Table
 
 def get_table():
     rows = [
-        Row("α = 1", {"asl.loss_weight": 1.0}),
-        Row("α = 0", {"asl.loss_weight": 0.0}),
-        Row("α = 0.1", {"asl.loss_weight": 0.1}),
-        Row("α = 0.5", {"asl.loss_weight": 0.5}),
-        Row("α = 2", {"asl.loss_weight": 2.0}),
-        Row("α = 10", {"asl.loss_weight": 10.0}),
+        Row("α = 1", {"asl.loss_weight": 1.0}, "82.12 | 89.65"),
+        Row("α = 0", {"asl.loss_weight": 0.0}, "76.93 | 83.60"),
+        Row("α = 0.001", {"asl.loss_weight": 0.001}, "77.85 | 85.91"),
+        Row("α = 0.01", {"asl.loss_weight": 0.01}, "78.25 | 86.61"),
+        Row("α = 0.1", {"asl.loss_weight": 0.1}, "80.24 | 87.69"),
+        Row("α = 0.5", {"asl.loss_weight": 0.5}, "80.45 | 87.15"),
+        Row("α = 2", {"asl.loss_weight": 2.0}, "79.01 | 86.62"),
     ]
-    columns = recipes.asl_columns()
-    note = "ASL's own tables are not at hand, so its published cells are empty. The values are our choice."
-    return Table("ASL, Table V: the attribute loss's weight, 5-way", columns, rows, note)
+    return Table("ASL, Table V: the attribute loss's weight, 5-way", recipes.asl_columns(), rows, recipes.ASL_NOTE)

@@ -2,7 +2,7 @@
 
     python -m fsljax.main --config=experiments/cub_1shot.py --config.data.root=CUB_200_2011
 
-It needs a GPU or a TPU, and has not been run on the real images.
+Published: 82.12. It needs a GPU or a TPU, and has not been run at full length.
 """
 
 from fsljax import recipes

@@ -12,7 +12,7 @@ from fsljax import recipes
 
 def get_config():
     config = recipes.paper1("miniimagenet", shot=5)
-    config.model.backbone = "conv4"
+    config.model.update(backbone="conv4", alpha=0.85)
     config.data.augmentation = "padded_crop"
     config.pretrain.update(default_epochs=10, optimizer="adam", learning_rate=3e-3, schedule="cosine")
     config.joint.update(epochs=0, optimizer="adam", learning_rate=1e-3, backbone_learning_rate=1e-4, weight_decay=0.0)

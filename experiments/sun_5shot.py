@@ -2,7 +2,7 @@
 
     python -m fsljax.main --config=experiments/sun_5shot.py --config.data.root=SUN
 
-It needs a GPU or a TPU, and has not been run on the real data.
+Published: 80.91. It needs a GPU or a TPU, and has not been run on the real data.
 """
 
 from fsljax import recipes

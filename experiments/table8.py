@@ -7,16 +7,11 @@ from fsljax import recipes
 from fsljax.tables import Column, Row, Table
 
 
-def with_adam(config, _benchmark):
-    """As the authors train Conv-4. On its frozen features SGD with L2 leaves the attention almost flat."""
-    config.head.update(optimizer="adam", learning_rate=1e-3, weight_decay=0.0)
-
-
 def get_table():
     rows = [
-        Row("PN", {"model.head": "proto"}, "62.61 ± 0.22"),
-        Row("Only sample attention", {"model.head": "sample_only"}, "70.48 ± 0.20"),
-        Row("Only sample attention, Adam", {"model.head": "sample_only"}, adjust=with_adam),
+        Row("PN", {"model.head": "proto"}, "62.61 ± 0.22 | 62.61 ± 0.22"),
+        Row("Only sample attention", {"model.head": "sample_only"}, "70.48 ± 0.20 | 70.48 ± 0.20"),
+        Row("Only sample attention, the paper's SGD", {"model.head": "sample_only"}, adjust=recipes.use_papers_sgd),
         Row("Median prototypes", {"model.head": "median"}),
         Row("Similarity-weighted prototypes", {"model.head": "similarity"}),
         Row("Combined", {"model.head": "combined"}),
@@ -26,10 +21,14 @@ def get_table():
         Column(label, "miniimagenet", recipes.paper1("miniimagenet", 5), {"episode.shot": 5, "noise.kind": kind})
         for label, kind in [
             ("paper's noise", "paper"),
+            ("always permuted", "permuted"),
             ("symmetric noise", "symmetric"),
             ("outliers", "outlier"),
             ("clean", "none"),
         ]
     ]
-    note = "Published figures are those of Baran and Cinbis (2022), with ResNet-12. It has the first two rows."
+    note = (
+        "Published figures are those of Baran and Cinbis (2022), with ResNet-12. It has the first two rows, and one "
+        "kind of noise, of which the first two columns are two readings."
+    )
     return Table("Table 8: noisy support samples, 5-way 5-shot", columns, rows, note)

@@ -91,6 +91,14 @@ def register_head(name: str, build: Callable[[ConfigDict], Head]) -> None:
     HEADS[name] = build
 
 
+def method_name(head: str, attention: str) -> str:
+    """What results are printed under."""
+    name = {"proto": "PN", "combined": "Combined"}.get(head, head)
+    if attention == "none":
+        return name
+    return attention.upper() if head == "proto" else f"{name} + {attention.upper()}"
+
+
 def _conv4(**options: Any) -> Backbone:
     from fsljax.models.backbones import Conv4
 

@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+from fsljax.catalog import method_name
 from fsljax.config import call_in_file, load_config, resolve, with_overrides
 from fsljax.defaults import default_config
 from fsljax.errors import InputError, listed
@@ -54,7 +55,7 @@ def report(folder: Path) -> None:
 def inspect(root: str, out: Path, overrides: Overrides) -> None:
     """Print what a data set holds, and write a contact sheet."""
     config = resolve(with_overrides(default_config(), {**overrides, "data.root": root}))
-    read = ("data.split", "data.image_size", "data.resize", "data.images_per_class")
+    read = ("data.split", "data.image_size", "data.resize", "data.crop_to_boxes", "data.images_per_class")
     if unread := [key for key in overrides if key not in read]:
         raise InputError(f"{listed(unread)} has no effect on inspect, which reads only {listed(read)}")
     from fsljax.data.store import open_dataset
@@ -82,6 +83,6 @@ def _print_results(results: dict[str, Any], path: Path) -> None:
     synthetic = ", on synthetic data" if results["data"]["synthetic"] else ""
     print(f"{episode['way']}-way {episode['shot']}-shot, {tested['episodes']:,} test episodes{synthetic}:")
     for row in filter(None, [results.get("baseline"), {"head": results["config"]["model"]["head"], **tested}]):
-        name = {"proto": "PN (proto)", "combined": "Combined"}.get(row["head"], row["head"])
+        name = method_name(row["head"], results["config"]["model"]["attention"])
         print(f"  {name:<12} {row['accuracy']:.2f} ± {row['ci95']:.2f} %")
     print(f"Details: {path}")

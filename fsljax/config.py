@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 from fsljax.catalog import BACKBONES, HEADS, as_tuple
 from fsljax.defaults import default_config
 from fsljax.errors import InputError, listed
+from fsljax.migrations import IN_FORMAT_1
 
 STAGES = ("pretrain", "head", "joint")
 PATH_KEYS = (
@@ -37,7 +38,7 @@ _CHOICES = {
     "model.precision": ("auto", "float32", "bfloat16"),
     "model.init_parts": ("all", "backbone"),
     "model.init_channels": ("auto", "rgb", "bgr"),
-    "noise.kind": ("none", "paper", "symmetric", "paired", "outlier"),
+    "noise.kind": ("none", "paper", "permuted", "symmetric", "paired", "outlier"),
     **{f"{stage}.optimizer": ("sgd", "adam") for stage in STAGES},
     **{f"{stage}.schedule": ("steps", "cosine") for stage in STAGES},
 }
@@ -54,6 +55,7 @@ _RANGES = {
     "asl.kernels": (1, 99),
     "model.widths": (4, 8192),
     "data.image_size": (16, 1024),
+    "data.crop_source": (1, 8),
 }
 
 
@@ -145,6 +147,8 @@ def resolve(config: ConfigDict) -> ConfigDict:
         raise InputError("episode.shot=0 classifies by name alone, which needs model.head=bayes with semantics")
     if config.model.head == "bayes" and config.model.attention != "none":
         raise InputError("the bayes head is fitted on fixed features: set model.attention=none")
+    if config.episode.shared_norm and config.model.attention == "asl" and config.asl.every_block:
+        raise InputError("asl.every_block runs the backbone for each episode: set episode.shared_norm=False")
     if not config.asl.kernels or any(size % 2 != 1 for size in config.asl.kernels):
         raise InputError(f"asl.kernels={config.asl.kernels} must be odd sizes, such as (3,5)")
     if not as_tuple(config.model.alpha) or config.episode.train_way == 1:
@@ -173,8 +177,8 @@ def to_record(config: ConfigDict) -> dict[str, Any]:
 
 
 def from_record(record: Mapping[str, Any]) -> ConfigDict:
-    """A stored config. Settings that were added since take their defaults."""
-    config = default_config()
+    """A stored config. Settings that were added since take the values that the run had in effect."""
+    config = with_overrides(default_config(), IN_FORMAT_1)
     known, stored = flatten(config), flatten(record)
     with config.unlocked():  # Settings of the user's own.
         config.update(ConfigDict({key: value for key, value in record.items() if key not in config}))

@@ -1,4 +1,4 @@
-"""Every setting and its default, which is paper 1's recipe for 5-shot miniImageNet."""
+"""Every setting and its default, which is paper 1's recipe for 5-shot miniImageNet but for the head's optimiser."""
 
 from typing import Any
 
@@ -35,6 +35,9 @@ def default_config() -> ConfigDict:
                 "image_size": 84,
                 "resize": "crop",  # Or squeeze, whole, dinov2.
                 "augmentation": "resized_crop",  # Or padded_crop.
+                "padding": 8,  # Pixels of black around a padded crop.
+                "crop_source": 3.5,  # Resized crops draw on a copy of up to this many times the image size.
+                "crop_to_boxes": False,  # CUB only: cut each bird out by its bounding box.
                 "images_per_class": 0,  # 0 takes all.
                 "feed": "auto",  # Or device, tfdata.
             },
@@ -65,6 +68,7 @@ def default_config() -> ConfigDict:
                 "channel": True,
                 "spatial": True,
                 "attributes": True,
+                "zero_attributes": False,  # Keep the modules, and give them zeros for every attribute.
                 "every_block": False,
             },
             "feat": {"balance": 0.1, "balance_temperature": 32.0},
@@ -75,8 +79,9 @@ def default_config() -> ConfigDict:
                 "query": 15,
                 "train_way": 0,  # 0 trains at `way`.
                 "per_step": 1,  # Over all devices together.
+                "shared_norm": False,  # The backbone's batch norm spans a step's episodes, and not each alone.
             },
-            "noise": {"kind": "none", "rate": 0.4},  # Kinds: paper, symmetric, paired, outlier.
+            "noise": {"kind": "none", "rate": 0.4},  # Kinds: paper, permuted, symmetric, paired, outlier.
             "pretrain": _stage(
                 epochs=placeholder(int),  # If unset: 0 with model.init, and default_epochs without.
                 default_epochs=500,
@@ -88,8 +93,15 @@ def default_config() -> ConfigDict:
                 label_smoothing=0.0,
                 validation_episodes=200,  # 1-shot, over all validation classes at once.
             ),
-            "head": _stage(),
-            "joint": _stage(learning_rate=0.02, backbone_learning_rate=0.002, augment=False),
+            # The paper's own values are sgd, 0.1 and a share of 1. docs/methods.md says why these differ.
+            "head": _stage(optimizer="adam", learning_rate=1e-3, mixing_share=1e-3),
+            "joint": _stage(
+                learning_rate=0.02,
+                backbone_learning_rate=0.002,
+                mixing_share=1e-3,  # Of the learning rate, for the layers that predict AM3's α.
+                augment=False,
+                continue_ramp=True,  # DropBlock's rate goes on from where pretraining left it.
+            ),
             "validation": {"episodes": 600},
             "eval": {
                 "episodes": 10_000,

@@ -12,6 +12,7 @@ from fsljax import devices, runs, weights
 from fsljax.catalog import as_tuple
 from fsljax.config import flatten, to_record, with_overrides
 from fsljax.data.feeds import streams
+from fsljax.defaults import default_config
 from fsljax.errors import InputError, listed
 from fsljax.evaluation.intervals import estimate
 from fsljax.files import digest, read_record, write_record
@@ -22,13 +23,21 @@ from fsljax.models.heads.base import FittedHead
 from fsljax.problem import Problem
 from fsljax.progress import log
 from fsljax.results import Results, run_test
-from fsljax.settings import idle_settings, report_idle, stages_to_run, training_settings, trains_on_episodes
+from fsljax.settings import (
+    idle_settings,
+    report_idle,
+    stages_to_run,
+    takes_resized_crops,
+    training_settings,
+    trains_on_episodes,
+)
 from fsljax.training import stages
 from fsljax.training.fitting import fit_head
 from fsljax.training.loop import Trained, train
 from fsljax.weights import ALPHA, WEIGHTS_FILE
 
 _STAGE_FILE = "stage.json"
+_SMALL_SOURCE = 2  # Times the image size. Below it, over a fifth of the resized crops are enlarged.
 _PRETRAINING_KEYS = (
     "seed",
     "data.",
@@ -57,7 +66,9 @@ def run_experiment(config: ConfigDict, workdir: str | Path, overridden: Iterable
 
     Of the keys in `overridden`, those that have no effect are reported first.
     """
-    experiment, workdir = Experiment(config), Path(workdir).expanduser()
+    workdir, overridden = Path(workdir).expanduser(), list(overridden)
+    config = runs.as_started(config, workdir, overridden)
+    experiment = Experiment(config)
     report_idle(overridden, idle_settings(experiment.config, experiment.problem.model))
     baseline = None
     if config.eval.baseline:
@@ -85,7 +96,7 @@ class Experiment:
         self._initial = self._read_initial(shapes)
         self._alphas = as_tuple(self.config.model.alpha) if ALPHA in weights.flat(shapes) else ()
         if len(self._alphas) > 1 and "head" not in self.stages:
-            raise InputError("choosing among several model.alpha needs the head stage: give one α, or set head.epochs")
+            log.warning(f"Warning: α is {self._alphas[0]}, since only the head stage can choose among several.")
         is_fitted = "head" in self.stages or "fitted" in weights.nested(self._initial)
         if isinstance(problem.model.head, FittedHead) and not is_fitted:
             raise InputError(f"the {self.config.model.head} head is fitted in the head stage: set head.epochs above 0")
@@ -129,6 +140,8 @@ class Experiment:
     def pretraining_identity(self) -> str:
         """Equal for experiments that can share one pretraining."""
         settings = {key: value for key, value in self.identity.items() if key.startswith(_PRETRAINING_KEYS)}
+        if settings.get("data.padding") == default_config().data.padding:  # So that format 1's folders are found.
+            del settings["data.padding"]
         images = stages.training_images(self.problem, "pretrain").content, self.problem.dataset["val"].content
         backbone = {name: values for name, values in self._initial.items() if weights.part_of(name) == "backbone"}
         return digest(settings, images, backbone)
@@ -168,6 +181,13 @@ class Experiment:
         dataset = self.problem.dataset
         sizes = ", ".join(f"{len(split.classes)} {split.name}" for split in dataset.splits)
         log.info(f"Data: {dataset.source.layout} ({sizes} classes). Device: {devices.describe()}. Workdir: {workdir}")
+        if any(takes_resized_crops(self.config, stage) for stage in self.stages):
+            side, size = np.median(dataset["train"].sizes.max(1)), self.config.data.image_size
+            if side < _SMALL_SOURCE * size:
+                log.warning(
+                    f"Warning: the training images have only about {side:.0f} pixels a side, so many random crops are "
+                    f"enlarged to {size}. Use the original photographs, or --config.data.augmentation=padded_crop."
+                )
         if repeated:
             log.warning(f"Warning: {len(repeated)} images are in two splits. {runs.RESULTS_FILE} will list them.")
 

@@ -17,7 +17,7 @@ from fsljax.errors import InputError, reading
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1  # Of runs, checkpoints, weights and classifiers.
+FORMAT_VERSION = 2  # Of runs, checkpoints, weights and classifiers.
 CACHE_VERSION = 1  # Raise it when the same inputs start to give other pixels or features.
 
 

@@ -5,18 +5,29 @@ import math
 
 from ml_collections import ConfigDict
 
+from fsljax.catalog import as_tuple
 from fsljax.data.benchmarks import TITLES
 from fsljax.defaults import default_config
 from fsljax.tables import Column
 
+ASL_NOTE = (
+    "Published figures are from Chen et al. (2022) and Huang et al. (2021). Their code tests on class combinations "
+    "in order, with each class's first images, and not on random episodes with the best weights on validation, so "
+    "those figures may not be comparable with these."
+)
 _TENTHS = tuple(tenth / 10 for tenth in range(1, 10))
 
 
+def alphas(shot: int) -> tuple[float, ...]:
+    """The first stands where there is no head stage to choose: the authors' 0.85, or at 1-shot 0.5."""
+    return (0.5, 0.3, 0.7, 0.85, 0.95) if shot == 1 else (0.85, 0.3, 0.5, 0.7, 0.95)
+
+
 def paper1(benchmark: str, shot: int) -> ConfigDict:
-    """Baran and Cinbis (2022). Their script has α 0.85 at 5-shot; at 1-shot 0.5 validates better."""
+    """Baran and Cinbis (2022), with α chosen on validation."""
     config = default_config()
     config.episode.shot = shot
-    config.model.alpha = 0.5 if shot == 1 else 0.85
+    config.model.alpha = alphas(shot)
     if benchmark == "tieredimagenet":
         config.data.augmentation = "padded_crop"
         config.model.temperature = 16.0
@@ -28,7 +39,12 @@ def paper1(benchmark: str, shot: int) -> ConfigDict:
 def choose_alpha(config: ConfigDict, _benchmark: str) -> None:
     """Lets validation choose α, as paper 1 does. That needs the head stage."""
     if config.head.epochs:
-        config.model.alpha = (0.3, 0.5, 0.7, 0.85, 0.95)
+        config.model.alpha = alphas(config.episode.shot)
+
+
+def use_papers_sgd(config: ConfigDict, _benchmark: str) -> None:
+    """The head stage as paper 1's text has it."""
+    config.head.update(optimizer="sgd", learning_rate=0.1, mixing_share=1.0)
 
 
 def from_scratch(config: ConfigDict, _benchmark: str) -> None:
@@ -36,6 +52,7 @@ def from_scratch(config: ConfigDict, _benchmark: str) -> None:
     config.joint.epochs += config.head.epochs
     config.joint.milestones = _TENTHS
     config.head.epochs = 0
+    config.model.alpha = as_tuple(config.model.alpha)[0]
 
 
 def use_feat(config: ConfigDict, benchmark: str) -> None:
@@ -71,11 +88,16 @@ def asl(shot: int, backbone: str = "conv4") -> ConfigDict:
     return config
 
 
-def use_agam(config: ConfigDict, _benchmark: str) -> None:
+def four_episodes_a_step(config: ConfigDict, _benchmark: str) -> None:
+    """As many episodes as before, in AGAM's batches: four under one batch norm."""
+    config.episode.update(per_step=4, shared_norm=True)
+    config.joint.steps_per_epoch = max(1, config.joint.steps_per_epoch // 4)
+
+
+def use_agam(config: ConfigDict, benchmark: str) -> None:
     """AGAM's recipe (Huang et al., 2021): four episodes a step, and 50,000 or 40,000 where ASL has 60,000."""
     share = 5 / 6 if config.episode.shot == 1 else 4 / 6
-    config.episode.per_step = 4
-    config.joint.steps_per_epoch = max(1, config.joint.steps_per_epoch // 4)
+    four_episodes_a_step(config, benchmark)
     config.joint.epochs = math.ceil(share * config.joint.epochs)
     config.joint.milestones = tuple(done / share for done in config.joint.milestones if done < share)
 
@@ -95,9 +117,9 @@ def paper1_columns(*benchmarks: str, way: int = 5, splits: tuple[str, ...] = ("t
     ]
 
 
-def asl_columns(benchmark: str = "cub", backbone: str = "") -> list[Column]:
-    """With ResNet-12, unless a backbone is named. A named one is part of the column, and no override changes it."""
+def asl_columns(benchmark: str = "cub", backbone: str = "", *, usual: str = "resnet12-512") -> list[Column]:
+    """With the `usual` backbone, unless one is named. That is part of the column, and no override changes it."""
     fixed = {"model.backbone": backbone} if backbone else {}
     name = " ".join(filter(None, [TITLES[benchmark], backbone]))
-    recipe = functools.partial(asl, backbone=backbone or "resnet12-512")
+    recipe = functools.partial(asl, backbone=backbone or usual)
     return [Column(f"{name} {shot}-shot", benchmark, recipe(shot), {"episode.shot": shot, **fixed}) for shot in (1, 5)]

@@ -44,10 +44,10 @@ def reproduce_table(
         (column.label, row.label): cell_config(column, row, recipe, overrides) for column in columns for row in rows
     }
     _report_idle(overrides, columns, rows, configs)
-    experiments = {  # All are checked before any trains.
+    experiments = {  # All are checked before any trains, but for those that wait for another row's weights.
         (column.label, row.label): _repeats(configs[column.label, row.label], seeds)
         for column, row in itertools.product(columns, rows)
-        if column.measure in ("test", "val")
+        if column.measure in ("test", "val") and not row.backbone_of
     }
 
     with runs.locked(path.parent):
@@ -58,7 +58,11 @@ def reproduce_table(
             for row in rows:
                 log.info(f"{row.label}, {column.label}")
                 if column.measure in ("test", "val"):
-                    repeats = experiments.pop((column.label, row.label))
+                    if row.backbone_of:
+                        trained = [path.parent / run for run in cells[row.backbone_of]["runs"]]
+                        repeats = _on_backbones(configs[column.label, row.label], trained)
+                    else:
+                        repeats = experiments.pop((column.label, row.label))
                     cells[row.label], accuracies[row.label] = _accuracy(repeats, column.measure, path.parent)
                 else:
                     cells[row.label] = _cost(configs[column.label, row.label], column.measure)
@@ -119,13 +123,23 @@ def _repeats(config: ConfigDict, seeds: int) -> list[Experiment]:
     return [Experiment(with_overrides(config, {"seed": config.seed + offset})) for offset in range(seeds)]
 
 
+def _on_backbones(config: ConfigDict, trained: Sequence[Path]) -> list[Experiment]:
+    """One repeat on each of these runs' backbones."""
+    starts = [{"seed": config.seed + offset, "model.init": run} for offset, run in enumerate(trained)]
+    return [Experiment(with_overrides(config, {**start, "model.init_parts": "backbone"})) for start in starts]
+
+
+def run_name(experiment: Experiment) -> str:
+    """Where a table's workdir keeps this run."""
+    episode, head = experiment.config.episode, experiment.config.model.head
+    return f"runs/{head}-{episode.way}way-{episode.shot}shot-{digest(experiment.identity)[:8]}"
+
+
 def _accuracy(repeats: Sequence[Experiment], split: str, folder: Path) -> tuple[Cell, np.ndarray]:
     """The cell, and each test episode's accuracy as a mean over the seeds."""
     names, all_results, accuracies = [], [], []
     for experiment in repeats:
-        config = experiment.config
-        episode, identity = config.episode, digest(experiment.identity)[:8]
-        name = f"runs/{config.model.head}-{episode.way}way-{episode.shot}shot-{identity}"
+        config, name = experiment.config, run_name(experiment)
         finished = folder / name / runs.RESULTS_FILE
         results = read_record(finished) if devices.on_any_host(finished.exists()) else None
         if results is None or results["config"]["eval"] != config.eval.to_dict():

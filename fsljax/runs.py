@@ -1,7 +1,7 @@
 """A run's folder: claiming it, and reading a finished one."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,11 +9,13 @@ import filelock
 from ml_collections import ConfigDict
 
 from fsljax import devices
-from fsljax.config import flatten, from_record
+from fsljax.config import flatten, from_record, with_overrides
 from fsljax.defaults import default_config
 from fsljax.errors import InputError, listed
-from fsljax.files import read_record, write_record
+from fsljax.files import FORMAT_VERSION, read_record, write_record
+from fsljax.migrations import settings_to_keep
 from fsljax.models.few_shot import Variables
+from fsljax.progress import log
 from fsljax.weights import WEIGHTS_FILE, read_weights
 
 RUN_FILE = "run.json"
@@ -59,12 +61,29 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+def as_started(config: ConfigDict, folder: Path, overridden: Iterable[str]) -> ConfigDict:
+    """The config with the defaults that held when the run in this folder began, so that its command resumes it."""
+    record = read_record(folder / RUN_FILE) if (folder / RUN_FILE).exists() else None
+    if record is None or _first_format(record) > 1:
+        return config
+    kept = settings_to_keep(config, default_config(), from_record(record["config"]), overridden)
+    if kept:
+        log.info(f"This run keeps the defaults that it began with: {listed((f'{k}={v}' for k, v in kept.items()), 99)}")
+    return with_overrides(config, kept)
+
+
+def _first_format(record: dict[str, Any]) -> int:
+    return record.get("first_format", 1)
+
+
 def claim(folder: Path, record: dict[str, Any]) -> None:
     """Marks the folder as this run's, unless it holds another."""
+    first_format = FORMAT_VERSION
     if (folder / RUN_FILE).exists():
-        # A setting that is newer than the stored run counts as having had its default.
-        defaults = {key: list(v) if isinstance(v, tuple) else v for key, v in flatten(default_config()).items()}
-        stored, wanted = read_record(folder / RUN_FILE)["identity"], record["identity"]
+        # A setting that is newer than the stored run counts as having had the value that describes it.
+        defaults = {key: list(v) if isinstance(v, tuple) else v for key, v in flatten(from_record({})).items()}
+        earlier = read_record(folder / RUN_FILE)
+        stored, wanted, first_format = earlier["identity"], record["identity"], _first_format(earlier)
         changed = [key for key in wanted if stored.get(key, defaults.get(key)) != wanted[key]]
         changed += [key for key in stored if key not in wanted and key not in defaults]
         if changed:
@@ -74,4 +93,4 @@ def claim(folder: Path, record: dict[str, Any]) -> None:
         raise InputError(f"{folder} holds {listed(foreign)} but no {RUN_FILE}: use another --workdir")
     devices.wait_for_hosts()  # Every host has looked before one writes.
     if devices.is_writer():
-        write_record(folder / RUN_FILE, record)
+        write_record(folder / RUN_FILE, {**record, "first_format": first_format})

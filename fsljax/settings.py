@@ -13,7 +13,15 @@ from fsljax.progress import log
 from fsljax.semantics.vectors import uses_names
 
 # Inputs enter a run's identity by their content, and these do not change what is learned.
-_NOT_IDENTITY = (*PATH_KEYS, "data.feed", "model.init_", "pretrain.default_epochs", "eval.", "checkpoint_seconds")
+_NOT_IDENTITY = (
+    *PATH_KEYS,
+    "data.crop_",
+    "data.feed",
+    "model.init_",
+    "pretrain.default_epochs",
+    "eval.",
+    "checkpoint_seconds",
+)
 
 
 def stages_to_run(config: ConfigDict, model: FewShotModel) -> list[str]:
@@ -25,6 +33,10 @@ def stages_to_run(config: ConfigDict, model: FewShotModel) -> list[str]:
 
 def trains_on_episodes(config: ConfigDict, model: FewShotModel) -> bool:
     return bool({"head", "joint"} & set(stages_to_run(config, model))) and not isinstance(model.head, FittedHead)
+
+
+def takes_resized_crops(config: ConfigDict, stage: str) -> bool:
+    return stage != "head" and config[stage].augment and config.data.augmentation == "resized_crop"
 
 
 def uses_attributes(config: ConfigDict) -> bool:
@@ -43,6 +55,7 @@ def idle_settings(config: ConfigDict, model: FewShotModel) -> dict[str, str]:
     rules = [  # When these keys matter, the keys, and why they otherwise do not.
         (own or getattr(head, "prior", None) == "fixed", ["model.alpha"], f"the {name} head has no fixed α"),
         (own or hasattr(head, "temperature"), ["model.temperature"], f"the {name} head has no temperature"),
+        (own or name == "am3", ["head.mixing_share", "joint.mixing_share"], "model.head is not am3"),
         (own or name == "feat", ["feat."], "model.head is not feat"),
         (not head.takes_maps or "pretrain" in stages, ["model.pooling"], f"the {name} head takes whole maps"),
         (any_semantics, ["semantics.", "attributes."], f"the {name} head uses no semantics"),
@@ -50,12 +63,16 @@ def idle_settings(config: ConfigDict, model: FewShotModel) -> dict[str, str]:
         (head.needs_semantics or not config.attributes.path, ["semantics."], "attributes.path takes its place"),
         (reads_names, ["semantics.names"], "the vectors are given"),
         (config.model.attention == "asl", ["asl."], "model.attention is not asl"),
-        (config.asl.attributes, ["asl.predictor"], "ASL runs without attributes"),
+        (config.asl.attributes, ["asl.predictor", "asl.zero_attributes"], "ASL runs without attributes"),
         (config.asl.attributes and config.asl.predictor, ["asl.loss_weight"], "ASL runs without its predictor"),
         (config.asl.spatial, ["asl.kernels"], "ASL runs without spatial attention"),
         (config.noise.kind != "none", ["noise.rate"], "noise.kind is none"),
         (config.model.init, ["model.init_"], "model.init is not set"),
         (augments, ["data.augmentation"], "no stage augments"),
+        (augments and config.data.augmentation == "padded_crop", ["data.padding"], "no stage pads crops"),
+        (any(takes_resized_crops(config, stage) for stage in stages), ["data.crop_source"], "no stage resizes crops"),
+        (getattr(model.backbone, "dropout", 0), ["joint.continue_ramp"], "the backbone has no DropBlock"),
+        ("joint" in stages and config.episode.per_step > 1, ["episode.shared_norm"], "no joint step has two episodes"),
         (not isinstance(head, FittedHead), ["head."], f"the {name} head is fitted in closed form"),
         (own or name == "bayes", ["bayes."], "model.head is not bayes"),
         (not model.attends_inside_backbone, ["model.flip_average"], "ASL attends inside the backbone"),

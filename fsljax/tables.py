@@ -32,6 +32,7 @@ class Row:
         published: the paper's figures, column by column, separated by `|`.
         adjust: changes the recipe for this row and benchmark. Overrides win over it.
         against: the row that gains are counted from. By default it is the first that runs.
+        backbone_of: an earlier row, whose trained backbone this row starts from.
     """
 
     label: str
@@ -39,6 +40,7 @@ class Row:
     published: str = ""
     adjust: Callable[[ConfigDict, str], None] | None = None
     against: str | None = None
+    backbone_of: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -32,6 +32,7 @@ def test_prototypical_network(run):
     assert len(results["images_in_two_splits"]) == 7
     assert evaluate_run(workdir, {"episode.shot": 1})["test"]["accuracy"] == pytest.approx(45.6, abs=0.4)
     assert evaluate_run(workdir, {"noise.kind": "paper"})["test"]["accuracy"] == pytest.approx(59.1, abs=0.6)
+    assert evaluate_run(workdir, {"noise.kind": "permuted"})["test"]["accuracy"] == pytest.approx(64.5 - 15.4, abs=0.8)
 
 
 @pytest.mark.parametrize(("shot", "alpha", "least"), [(1, 0.5, 55.0), (5, 0.85, 65.8)])
@@ -43,11 +44,19 @@ def test_combined_over_three_seeds(run, shot, alpha, least):
     assert np.mean(accuracies) >= least
 
 
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 12))])
+def test_combined_does_not_collapse_under_symmetric_noise(run, seed):
+    accuracy = run({"noise.kind": "symmetric", "seed": seed})[0]["test"]["accuracy"]
+    print(accuracy)
+    assert accuracy > 55
+
+
 def test_sample_attention_learns_to_doubt_wrong_labels(run):
-    results, workdir = run({"model.head": "sample_only", "noise.kind": "paper"})
+    results, workdir = run({"model.head": "sample_only", "noise.kind": "symmetric"})
     examples = np.load(workdir / results["test"]["details"])
     assert examples["attention"][examples["wrong"]].mean() < examples["attention"][~examples["wrong"]].mean()
-    assert results["test"]["accuracy"] > run({"model.head": "proto", "noise.kind": "paper"})[0]["test"]["accuracy"]
+    plain = run({"model.head": "proto", "noise.kind": "symmetric"})[0]
+    assert results["test"]["accuracy"] >= plain["test"]["accuracy"] + 4
 
 
 def test_bayesian_head(run):

@@ -6,8 +6,9 @@ import shutil
 import numpy as np
 import pytest
 
-from fsljax import Classifier, evaluate_run, run_experiment
-from fsljax.config import from_record
+from fsljax import Classifier, InputError, default_config, evaluate_run, run_experiment
+from fsljax.config import flatten, from_record, with_overrides
+from fsljax.migrations import NEW_DEFAULTS
 from fsljax.reports.report import write_report
 from tests.helpers import ROOT, assert_same_weights
 
@@ -28,6 +29,17 @@ def test_a_stopped_run_resumes(stored, messages):
     run_experiment(from_record(json.loads((stored / "stopped/run.json").read_text())["config"]), "stopped")
     assert any("resuming at step" in line for line in messages)
     assert_same_weights(stored / "stopped", stored / "finished", tolerance=1e-4)
+
+
+def test_a_stopped_run_keeps_its_defaults_under_a_command_that_now_has_others(stored):
+    config = from_record(json.loads((stored / "stopped/run.json").read_text())["config"])
+    defaults = flatten(default_config())
+    today = with_overrides(config, {key: defaults[key] for key in NEW_DEFAULTS})
+    for _ in range(2):  # The first run rewrites the record.
+        run_experiment(today, "stopped")
+    assert_same_weights(stored / "stopped", stored / "finished", tolerance=1e-4)
+    with pytest.raises(InputError, match=r"another config \(head\.learning_rate"):
+        run_experiment(with_overrides(today, {"head.learning_rate": 0.07}), "stopped")
 
 
 def test_a_classifier_predicts_as_it_did(stored):

@@ -27,7 +27,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fsljax import weights
-from fsljax.config import PATH_KEYS, flatten
+from tools.gather_results import gather_results
 
 SHARD_BYTES = 15 << 20
 SECONDS_TO_SAVE = 30
@@ -58,16 +58,6 @@ def unpacked(sources: list[Path], folder: Path) -> Path:
                 archive.extractall(folder.with_suffix(".partial"), filter="data")
         folder.with_suffix(".partial").rename(folder)
     return folder
-
-
-def gather_results(workdir: Path) -> None:
-    """One file to publish, without this computer's paths."""
-    found = {}
-    for path in sorted(workdir.glob("*/**/results.json")):
-        results = json.loads(path.read_text())
-        config = {key: value for key, value in flatten(results["config"]).items() if key not in PATH_KEYS}
-        found[str(path.parent.relative_to(workdir))] = {**results, "config": config}
-    (workdir / "results.json").write_text(json.dumps(found, indent=1) + "\n")
 
 
 class Piece(NamedTuple):
@@ -142,7 +132,7 @@ def main() -> None:
         for name in ("mini_5shot", "mini_1shot"):
             piece.fsljax(name, [f"--config={name}", *overrides], *start)
     finally:
-        gather_results(workdir)
+        gather_results(workdir, workdir / "results.json")
     print(f"Done. The results are in {workdir / 'results.json'}.")
 
 

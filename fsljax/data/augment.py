@@ -10,13 +10,17 @@ Image = Float[Array, "size size 3"]  # On 0 to 255.
 
 _AREA = (0.08, 1.0)
 _RATIO = 4 / 3
-_PADDING = 8
 _JITTER = 0.4
 _LUMA = (0.299, 0.587, 0.114)
 
 
 def augment(
-    key: PRNGKeyArray, images: UInt8[Array, "n side side 3"], aspects: Float[Array, " n"], size: int, crop: str
+    key: PRNGKeyArray,
+    images: UInt8[Array, "n side side 3"],
+    aspects: Float[Array, " n"],
+    size: int,
+    crop: str,
+    padding: int = 8,
 ) -> Float[Array, "n size size 3"]:
     """A random crop, colour jitter and a flip. `aspects` are width over height before the squeeze to a square."""
 
@@ -24,7 +28,7 @@ def augment(
         crop_key, jitter_key, flip_key = jax.random.split(key, 3)
         side = len(image)
         if crop == "padded_crop":
-            corner, extent = jax.random.randint(crop_key, (2,), -_PADDING, _PADDING + 1), jnp.full(2, side)
+            corner, extent = jax.random.randint(crop_key, (2,), -padding, padding + 1), jnp.full(2, side)
         else:
             corner, extent = (side * part for part in _random_box(crop_key, aspect))
         rows, columns = (_resampling(corner[axis], extent[axis], side, size) for axis in (0, 1))

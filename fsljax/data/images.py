@@ -17,6 +17,17 @@ from fsljax.batching import results_in_order
 from fsljax.errors import InputError, missing_extra
 from fsljax.progress import progress
 
+
+class Boxed(NamedTuple):
+    """A rectangle in an image file."""
+
+    path: str
+    left: float
+    top: float
+    width: float
+    height: float
+
+
 Encoded = str | bytes | np.ndarray  # A path, a file's content, or RGB pixels.
 
 MOST_PIXELS = 120_000_000
@@ -113,7 +124,10 @@ def _starts_as_image(entry: os.DirEntry[str]) -> bool:
         return False
 
 
-def open_image(encoded: Encoded) -> Image.Image:
+def open_image(encoded: Encoded | Boxed) -> Image.Image:
+    if isinstance(encoded, Boxed):
+        image, (_, left, top, width, height) = open_image(encoded.path), encoded
+        return image.crop((max(left, 0), max(top, 0), min(left + width, image.width), min(top + height, image.height)))
     if isinstance(encoded, np.ndarray):
         if encoded.dtype not in (np.uint8, np.uint16):
             raise ValueError(f"its pixels are {encoded.dtype}, and must be uint8")
@@ -150,7 +164,7 @@ def _open_file(content: bytes) -> Image.Image:
         raise ValueError("it is not an image" if content else "it is empty") from None
 
 
-def decode(items: Sequence[Encoded], resize: Resize) -> Decoded:
+def decode(items: Sequence[Encoded | Boxed], resize: Resize) -> Decoded:
     pixels = np.zeros((len(items), resize.size, resize.size, 3), np.uint8)
     sizes, problems = np.ones((len(items), 2), np.int32), {}
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MOST_PIXELS is the limit here.
@@ -171,7 +185,7 @@ def decode(items: Sequence[Encoded], resize: Resize) -> Decoded:
     return Decoded(pixels, sizes, hashes, problems)
 
 
-def decode_in_batches(item_at: Callable[[int], Encoded], count: int, resize: Resize) -> Iterator[Decoded]:
+def decode_in_batches(item_at: Callable[[int], Encoded | Boxed], count: int, resize: Resize) -> Iterator[Decoded]:
     """Decodes on every core, and yields the batches in order. Only a few are in memory at a time."""
     import loky  # Unlike multiprocessing's, its workers do not run the user's script again.
 

@@ -15,9 +15,9 @@ class Noise:
     """Up to round(rate × shot) shots of each class are wrong.
 
     Kinds: `paper` permutes each such position across the classes with probability one half (Baran
-    and Cinbis). The others are those of Liang et al. (CVPR 2022), and bring in fresh images:
-    `symmetric` from the episode's other classes, `paired` from one other class, and `outlier`
-    from classes outside the episode.
+    and Cinbis), and `permuted` always does, a class's shots moving together. The others are those of
+    Liang et al. (CVPR 2022), and bring in fresh images: `symmetric` from the episode's other
+    classes, `paired` from one other class, and `outlier` from classes outside the episode.
     """
 
     kind: str = "none"
@@ -60,6 +60,8 @@ class Noise:
         key, order_key = jax.random.split(key)
         if self.kind == "paper":
             rows = _permuted(key, support[:, :wrong])
+        elif self.kind == "permuted":
+            rows = support[distinct(key, way, way), :wrong]
         elif self.kind == "symmetric":
             slots = distinct(key, wrong, jnp.full(way, spare.shape[1])).T  # Each names a donor and its image.
             rows = spare[(jnp.arange(way)[:, None] + 1 + slots % (way - 1)) % way, slots]

@@ -10,7 +10,7 @@ import numpy as np
 
 from fsljax.data import benchmarks
 from fsljax.data.benchmarks import SPLITS
-from fsljax.data.images import Encoded
+from fsljax.data.images import Boxed, Encoded
 from fsljax.errors import InputError, listed
 from fsljax.files import stamp
 from fsljax.formats.tables import read_table
@@ -27,7 +27,7 @@ class Listing(NamedTuple):
 
     class_ids: Sequence[str]  # One for each image.
     names: Sequence[str]
-    items: Sequence[Encoded] | np.ndarray
+    items: Sequence[Encoded | Boxed] | np.ndarray
 
 
 class Keyed(NamedTuple):
@@ -48,6 +48,7 @@ class Source:
     read: Callable[[str], Listing]  # Called only when the store lacks the split.
     attributes: Callable[[], Keyed] | None = None
     synthetic: bool = False
+    cropped_to_boxes: Callable[[], "Source"] | None = None
 
 
 def from_files(

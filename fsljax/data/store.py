@@ -17,8 +17,6 @@ from fsljax.errors import InputError, listed
 from fsljax.files import cached, digest, write_rows
 from fsljax.progress import log
 
-_LARGER_COPY = 1.5  # Times the image size.
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Split:
@@ -65,12 +63,12 @@ class Dataset:
                 return benchmark
         return None
 
-    def for_cropping(self, split: str) -> Split:
-        """The whole of each image, and larger where the source is, for random crops to draw on."""
+    def for_cropping(self, split: str, times: float) -> Split:
+        """The whole of each image for random crops to draw on, up to `times` larger where the source is."""
         size, sizes = self.resize.size, self[split].sizes
         if (sizes == size).all():
             return self[split]
-        side = np.clip(np.median(sizes.max(1)), size, size * _LARGER_COPY)
+        side = np.clip(np.median(sizes.max(1)), size, size * times)
         return self._load(split, Resize(int(side), "whole"))
 
     def check_disjoint(self) -> None:
@@ -131,7 +129,8 @@ class Dataset:
 
 def open_dataset(data: ConfigDict) -> Dataset:
     """The data set that a config's `data` section names."""
-    return Dataset(open_source(data.root, data.split), Resize(data.image_size, data.resize), data.images_per_class)
+    source = open_source(data.root, data.split, boxes=data.crop_to_boxes)
+    return Dataset(source, Resize(data.image_size, data.resize), data.images_per_class)
 
 
 def _read(split: str, folder: Path) -> Split:

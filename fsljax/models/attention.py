@@ -88,6 +88,7 @@ class Asl(nn.Module):
     channel: bool = True
     spatial: bool = True
     attributes: bool = True
+    zero_attributes: bool = False
 
     @nn.compact
     def __call__(self, task: Task, *, train: bool) -> Attended:
@@ -95,6 +96,9 @@ class Asl(nn.Module):
         maps = jnp.concatenate([task.flat_support, task.query])
         guide, predicted, loss = None, None, jnp.zeros(())
         if self.attributes:
+            if self.zero_attributes:
+                support, query = jax.tree.map(jnp.zeros_like, (task.support_attributes, task.query_attributes))
+                task = task._replace(support_attributes=support, query_attributes=query)
             given = _flat_attributes(task)
             guessed = jnp.zeros((len(task.query), given.shape[-1]))
             if self.predictor:

@@ -48,10 +48,12 @@ class FewShotModel(nn.Module):
         return FewShotModel(self.backbone, Head(), "none" if keeps_maps else self.pooling, (), self.flip_average)
 
     def __call__(self, task: Task, *, train: bool, step: Array | int = 0) -> Scores:
+        return self.classify(self.embed_task(task, train=train, step=step), train=train, step=step)
+
+    def embed_task(self, task: Task, *, train: bool, step: Array | int = 0) -> Task:
         embed = functools.partial(self.embed, train=train, step=step)
         # ASL and AGAM normalise support and queries as two batches; paper 1 and FEAT as one.
-        embedded = task.map_apart(embed) if self.attention else task.map_together(embed)
-        return self.classify(embedded, train=train, step=step)
+        return task.map_apart(embed) if self.attention else task.map_together(embed)
 
     def embed(self, images: Images, *, train: bool = False, step: Array | int = 0) -> Array:
         if self.attends_inside_backbone:

@@ -16,6 +16,8 @@ from fsljax.models.cpu_convolution import Maps
 fan_in_uniform = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")  # ±1/√fan_in
 he_normal_fan_out = nn.initializers.variance_scaling(2, "fan_out", "normal")
 
+DROPBLOCK_RAMP = 40_000  # Steps.
+
 _NORM_EPSILON = 1e-5
 _NORM_UPDATE = 0.1
 
@@ -142,7 +144,7 @@ class DropBlock(nn.Module):
 
     rate: float = 0.1
     size: int = 5
-    ramp_steps: int = 40_000
+    ramp_steps: int = DROPBLOCK_RAMP
 
     @nn.compact
     def __call__(self, maps: Maps, *, step: Array | int) -> Maps:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fsljax.catalog import method_name
 from fsljax.errors import InputError
 from fsljax.files import read_record, write_atomically
 from fsljax.formats.arrays import load_npz
@@ -47,6 +48,7 @@ def _run_as_table(folder: Path) -> Record:
         runs = {results["baseline"]["head"]: f"baseline-{results['baseline']['head']}", **runs}
     setup = f"{results['data']['layout']}; {config['model']['backbone']}; {results['device']}"
     measured: Record = {split: {"setup": setup, "cells": {}} for split in ("test", "val")}
+    runs = {method_name(head, config["model"]["attention"]): run for head, run in runs.items()}
     for head, run in runs.items():
         found = read_record(folder / run / "results.json")
         for split, column in measured.items():

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import optax
 from ml_collections import ConfigDict
 
+_MIXING = ["head", "mixing"]  # AM3's layers for α. At the full rate α saturates before the prior has learned anything.
+
 
 def make_schedule(recipe: ConfigDict, steps: int) -> optax.Schedule:
     """The learning rate's factor at each step."""
@@ -17,9 +19,13 @@ def make_schedule(recipe: ConfigDict, steps: int) -> optax.Schedule:
 def make_optimizer(recipe: ConfigDict, steps: int) -> optax.GradientTransformation:
     rate, backbone_rate = recipe.learning_rate, recipe.get("backbone_learning_rate", recipe.learning_rate)
 
+    def rate_of(path: tuple[jax.tree_util.DictKey, ...]) -> float:
+        if path[0].key == "backbone":
+            return backbone_rate
+        return rate * recipe.mixing_share if [part.key for part in path[:2]] == _MIXING else rate
+
     def descend(updates: dict, _params: object) -> dict:
-        rates = {part: backbone_rate if part == "backbone" else rate for part in updates}
-        return jax.tree.map(lambda rate, part: jax.tree.map(lambda update: -rate * update, part), rates, updates)
+        return jax.tree.map_with_path(lambda path, update: -rate_of(path) * update, updates)
 
     def clip(gradients: dict, _params: object) -> dict:  # Optax's own divides each value, which slows small models.
         norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradients)))

@@ -20,8 +20,11 @@ from fsljax.evaluation.episodes import TRAIN_STREAM, Outcome, Trial
 from fsljax.evaluation.intervals import estimate
 from fsljax.models.few_shot import FewShotModel, PretrainingModel, Variables
 from fsljax.models.heads.semantic import SemanticHead
+from fsljax.models.layers import DROPBLOCK_RAMP
+from fsljax.models.task import Task
 from fsljax.problem import Problem
 from fsljax.semantics.knowledge import Knowledge, make_task
+from fsljax.settings import takes_resized_crops
 from fsljax.training.step import Batch, Loss, Stage
 from fsljax.weights import backbone_of, is_large, merged
 
@@ -41,8 +44,14 @@ def pretraining_validation_shape(problem: Problem) -> EpisodeShape:
 
 
 def training_images(problem: Problem, stage: str) -> Split:
-    crops = problem.config[stage].augment and problem.config.data.augmentation == "resized_crop"
-    return problem.dataset.for_cropping("train") if crops else problem.dataset["train"]
+    if takes_resized_crops(problem.config, stage):
+        return problem.dataset.for_cropping("train", problem.config.data.crop_source)
+    return problem.dataset["train"]
+
+
+def _pretraining_steps_per_epoch(problem: Problem) -> int:
+    recipe = problem.config.pretrain
+    return recipe.steps_per_epoch or max(1, len(problem.dataset["train"].labels) // recipe.batch_size)
 
 
 def pretraining_stage(problem: Problem, variables: Variables) -> tuple[Stage, Variables]:
@@ -50,7 +59,7 @@ def pretraining_stage(problem: Problem, variables: Variables) -> tuple[Stage, Va
     config, recipe, split = problem.config, problem.config.pretrain, training_images(problem, "pretrain")
     model = PretrainingModel(problem.model.backbone, problem.model.pooling, len(split.classes))
     count, batch_size = len(split.labels), min(recipe.batch_size, len(split.labels))
-    steps, prepare = recipe.steps_per_epoch or count // batch_size, _preparation(problem, "pretrain")
+    steps, prepare = _pretraining_steps_per_epoch(problem), _preparation(problem, "pretrain")
 
     def draw(epoch: int) -> tuple[np.ndarray, Any]:
         random = np.random.RandomState([config.seed, epoch])
@@ -118,39 +127,69 @@ def _episodic_stage(
     def validate(variables: Variables) -> float:
         return _percent(test(variables))
 
-    loss = episode_loss(problem.model, shape, _preparation(problem, name) if name == "joint" else None)
+    loss = episode_loss(problem.model, shape, None)
+    if name == "joint":
+        options = {"shared_norm": problem.config.episode.shared_norm, "first_step": _steps_before_joint(problem)}
+        loss = episode_loss(problem.model, shape, _preparation(problem, name), **options)
     knowledge = problem.knowledge["train"]
     return Stage(name, recipe, recipe.steps_per_epoch, dispatch, seed, feed, draw, knowledge, loss, validate)
 
 
+def _steps_before_joint(problem: Problem) -> int:
+    """How far DropBlock's ramp has come. Weights from elsewhere count as fully pretrained."""
+    config = problem.config
+    if not config.joint.continue_ramp:
+        return 0
+    return DROPBLOCK_RAMP if config.model.init else config.pretrain.epochs * _pretraining_steps_per_epoch(problem)
+
+
 def episode_loss(
-    model: FewShotModel, shape: EpisodeShape, prepare: Prepare | None
+    model: FewShotModel, shape: EpisodeShape, prepare: Prepare | None, *, shared_norm: bool = False, first_step: int = 0
 ) -> Callable[[Variables, Batch], Loss]:
-    """The mean loss of a step's episodes: on images with `prepare`, and on embedded items without."""
+    """The mean loss of a step's episodes: on images with `prepare`, and on embedded items without.
+
+    With `shared_norm` all episodes pass the backbone together. DropBlock's ramp counts from `first_step`.
+    """
 
     def loss(variables: Variables, batch: Batch) -> Loss:
-        alone = len(batch.positions) == 1
+        alone, step = len(batch.positions) == 1, first_step + batch.step
 
-        def of_episode(key: PRNGKeyArray, positions: Array, drawn: tuple[Episodes, Array]) -> Loss:
+        def load(key: PRNGKeyArray, positions: Array, drawn: tuple[Episodes, Array]) -> tuple[PRNGKeyArray, Task]:
             episode, aspects = drawn
             items = batch.take(positions)
             if prepare:
                 key, augment_key = jax.random.split(key)
                 items = prepare(augment_key, devices.spread(items) if alone else items, aspects)
-            task = make_task(shape, episode, batch.context, items.__getitem__, train=True)
-            method = "__call__" if prepare else "classify"
-            scores, statistics = _apply_training(model, variables, task, key, batch.step, method)
+            return key, make_task(shape, episode, batch.context, items.__getitem__, train=True)
+
+        def score(key: PRNGKeyArray, task: Task, *, embedded: bool = not prepare) -> Loss:
+            method = "classify" if embedded else "__call__"
+            scores, statistics = _apply_training(model, variables, task, key, step, method)
             assert task.query_labels is not None
             value = model.head.loss(scores.logits, task.query_labels) + scores.extra_loss
             return Loss(value, _accuracy(scores.logits, task.query_labels), statistics)
 
-        if alone:  # Its images spread over the devices. Several episodes spread whole, with their own batch norm.
-            return of_episode(batch.key, *jax.tree.map(lambda part: part[0], (batch.positions, batch.drawn)))
+        if alone:  # Its images spread over the devices. Several episodes spread whole.
+            return score(*load(batch.key, *jax.tree.map(lambda part: part[0], (batch.positions, batch.drawn))))
         keys = jax.random.split(batch.key, len(batch.positions))
-        losses = jax.vmap(of_episode)(keys, *devices.spread((batch.positions, batch.drawn)))
+        keys, tasks = jax.vmap(load)(keys, *devices.spread((batch.positions, batch.drawn)))
+        if prepare and shared_norm:
+            tasks, statistics = _embed_together(model, variables, tasks, batch.key, step)
+            variables = {**variables, "batch_stats": statistics}
+        losses = jax.vmap(functools.partial(score, embedded=shared_norm or not prepare))(keys, tasks)
         return jax.tree.map(lambda values: values.mean(0), losses)
 
     return loss
+
+
+def _embed_together(
+    model: FewShotModel, variables: Variables, tasks: Task, key: PRNGKeyArray, step: Array
+) -> tuple[Task, Variables]:
+    """Embeds a batch of tasks as one task with all of their classes, and parts them again."""
+    joined = Task(*(part.reshape(-1, *part.shape[2:]) for part in (tasks.support, tasks.query, tasks.mask)))
+    embedded, statistics = _apply_training(model, variables, joined, key, step, "embed_task")
+    support, query = (part.reshape(len(tasks.mask), -1, *part.shape[1:]) for part in (embedded.support, embedded.query))
+    return tasks._replace(support=support, query=query), statistics
 
 
 def _apply_training(
@@ -165,7 +204,8 @@ def _apply_training(
 def _preparation(problem: Problem, stage: str) -> Prepare:
     if not problem.config[stage].augment:
         return lambda _key, images, _aspects: images
-    return functools.partial(augment, size=problem.config.data.image_size, crop=problem.config.data.augmentation)
+    data = problem.config.data
+    return functools.partial(augment, size=data.image_size, crop=data.augmentation, padding=data.padding)
 
 
 def _aspects(split: Split, rows: np.ndarray) -> np.ndarray:

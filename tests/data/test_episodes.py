@@ -25,7 +25,7 @@ def test_every_ordered_draw_is_equally_likely():
     assert np.abs(counts - 2000).max() < 180
 
 
-@pytest.mark.parametrize("kind", ["none", "paper", "symmetric", "paired", "outlier"])
+@pytest.mark.parametrize("kind", ["none", "paper", "permuted", "symmetric", "paired", "outlier"])
 def test_no_image_comes_twice_and_queries_are_those_of_the_clean_episode(kind):
     classes, support, query = draw(kind)
     everything = np.sort(np.concatenate([support, query], 2).reshape(len(classes), -1))
@@ -61,6 +61,14 @@ def test_paired_noise_takes_each_class_from_one_other():
     donors = LABELS[support][LABELS[support] != classes[..., None]].reshape(-1, 5, 2)
     assert (donors[..., 0] == donors[..., 1]).all()
     assert np.array_equal(np.sort(donors[..., 0]), np.sort(classes))
+
+
+def test_permuted_noise_moves_two_shots_together_and_a_class_may_get_its_own_back():
+    classes, support, _ = draw("permuted", count=40_000)
+    votes = (LABELS[support][..., None] == classes[:, None, None]).sum(2)
+    moved = votes - 3 * np.eye(5)
+    assert set(moved.ravel()) == {0, 2} and (moved.sum(1) == 2).all()
+    np.testing.assert_allclose(moved.mean(0), 2 / 5, atol=0.015)
 
 
 def test_symmetric_noise_leaves_the_true_class_the_plurality():

@@ -221,8 +221,23 @@ def test_a_truncated_store_is_rebuilt(empty_cache, name):
 
 def test_training_crops_come_from_a_larger_whole_copy():
     small, exact = dataset("demo", size=16), dataset("demo", size=32)
-    assert small.for_cropping("val").pixels.shape[1:] == (24, 24, 3)
-    assert exact.for_cropping("val") is exact["val"]
+    assert small.for_cropping("val", 1.5).pixels.shape[1:] == (24, 24, 3)
+    assert small.for_cropping("val", 3.5).pixels.shape[1:] == (32, 32, 3)
+    assert exact.for_cropping("val", 3.5) is exact["val"]
+
+
+def test_cub_can_be_cropped_to_its_boxes(tmp_path):
+    name, picture = "001.Black_footed_Albatross/000.png", np.random.RandomState(0).randint(256, size=(40, 50, 3))
+    write_class_folders(tmp_path / "images", {name.split("/")[0]: [picture.astype(np.uint8)]})
+    (tmp_path / "attributes").mkdir()
+    (tmp_path / "classes.txt").touch()
+    (tmp_path / "images.txt").write_text(f"7 {name}\n")
+    (tmp_path / "bounding_boxes.txt").write_text("7 34.0 5.0 20.0 16.0\n")  # It reaches past the edge, as some do.
+    assert dataset(tmp_path)["train"].sizes.tolist() == [[50, 40]]
+    cropped = Dataset(open_source(str(tmp_path), boxes=True), Resize(16))
+    assert np.array_equal(cropped["train"].pixels[0], picture[5:21, 34:])
+    with pytest.raises(InputError, match="only CUB has bounding boxes"):
+        open_source("demo", boxes=True)
 
 
 def test_an_image_in_two_splits_is_reported(tmp_path):

@@ -5,10 +5,11 @@ import re
 import numpy as np
 import pytest
 
+from fsljax import load_config
 from fsljax.config import call_in_file, resolve
 from fsljax.main import main
 from fsljax.tables import cell_config
-from tests.helpers import ROOT, TINY, UNTRAINED, demo_images, flags, write_class_folders
+from tests.helpers import ROOT, TINY, UNTRAINED, assert_same_weights, demo_images, flags, write_class_folders
 
 TABLE = """
 from fsljax import recipes
@@ -51,6 +52,7 @@ def test_rows_follow_their_own_recipes():
     assert config("table3", "FEAT", 0, {"joint.epochs": 0}).head.epochs == 200
     agam = config("asl_table1", "AGAM", 0)
     assert agam.joint.epochs * agam.joint.steps_per_epoch * agam.episode.per_step == 50_000
+    assert agam.episode.shared_norm and len(load_config("mini_1shot").model.alpha) == 5
     assert config("table1", "Combined", 0, {"model.alpha": 0.4}).model.alpha == 0.4
 
 
@@ -103,9 +105,21 @@ def test_a_table_and_its_report(tmp_path, capsys, messages, monkeypatch):
     )
 
 
-def test_the_report_of_an_asl_run_has_grad_cam_and_attributes_by_name(tmp_path):
+def test_a_row_can_start_from_another_rows_backbone(tmp_path):
+    second = 'Row("Cosine", {"model.head": "cosine"}, backbone_of="PN <1> & co")'
+    (tmp_path / "mine.py").write_text(re.sub(r'Row\("Combined".*\)', second, TABLE), encoding="utf-8")
+    options = ["--config=demo", f"--workdir={tmp_path}", "--columns=1-shot", *flags(SHORT)]
+    options.remove("--config.pretrain.epochs=2")
+    assert main(["reproduce", f"{tmp_path}/mine.py", *options, "--config.pretrain.default_epochs=2"]) == 0
+    (first,), (second,) = tmp_path.glob("runs/proto-*"), tmp_path.glob("runs/cosine-*")
+    assert json.loads((second / "results.json").read_text())["stages"] == {}
+    assert_same_weights(first, second)
+
+
+def test_the_report_of_an_asl_run_has_grad_cam_and_attributes_by_name(tmp_path, capsys):
     short = TINY | UNTRAINED | {"joint.epochs": 1}
     assert main(["--config=asl_demo", f"--workdir={tmp_path}", *flags(short)]) == 0
+    assert re.search(r"^  ASL +\d", capsys.readouterr().out, re.MULTILINE)
     assert main(["report", str(tmp_path)]) == 0
     (details,) = tmp_path.glob("evaluations/*.npz")
     examples, page = np.load(details), (tmp_path / "report/index.html").read_text(encoding="utf-8")

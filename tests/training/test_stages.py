@@ -18,6 +18,7 @@ from fsljax.training import stages
 from fsljax.training.optimizers import make_optimizer
 from fsljax.training.step import Batch, State, compile_steps
 from tests.helpers import (
+    PAPERS_SGD,
     TINY,
     UNTRAINED,
     assert_same_weights,
@@ -113,7 +114,7 @@ def test_label_smoothing_mixes_in_the_loss_of_uniform_targets():
 
 
 def test_the_best_epoch_is_kept_and_not_the_last(tmp_path):
-    unstable = {"head.epochs": 8, "head.learning_rate": 0.5, "head.milestones": ()}
+    unstable = PAPERS_SGD | {"head.epochs": 8, "head.learning_rate": 0.5, "head.milestones": ()}
     results = run_experiment(tiny_config(UNTRAINED | unstable), tmp_path)
     history = results["stages"]["head"]["history"]["val_accuracy"]
     assert results["val"]["accuracy"] == max(history) > history[-1]
@@ -127,6 +128,55 @@ def test_candidates_for_alpha_train_as_they_would_alone(tmp_path):
     assert together["stages"]["head"]["candidates"] == pytest.approx(list(alone.values()))
     assert together["alpha"] == max(alone, key=alone.get)
     assert_same_weights(tmp_path / "(0.1, 0.9)", tmp_path / str(together["alpha"]), tolerance=1e-5)
+
+
+def test_without_a_head_stage_the_first_alpha_stands(tmp_path, messages):
+    assert run_experiment(tiny_config(UNTRAINED | {"model.alpha": (0.7, 0.3)}), tmp_path)["alpha"] == 0.7
+    assert any("α is 0.7" in line for line in messages)
+
+
+def first_joint_loss(overrides, step=0):
+    """The problem, the first step's rows, and its `Loss`."""
+    problem = Problem(tiny_config(overrides))
+    variables = problem.fresh_variables()
+    stage = stages.joint_stage(problem, variables)
+    rows, drawn = jax.tree.map(lambda part: part[0], stage.draw(0))
+    batch = Batch(next(stage.feed.chunks(rows[None])).take, rows, drawn, stage.context, jax.random.key(0), step)
+    return problem, rows, jax.jit(lambda variables: stage.loss(variables, batch))(variables)
+
+
+def test_dropblocks_ramp_goes_on_from_pretraining():
+    resnet = {"model.backbone": "resnet12", "model.widths": (4, 4, 8), "model.head": "proto"}
+    resnet |= {"pretrain.epochs": 3, "pretrain.steps_per_epoch": 10_000}
+    restarted = resnet | {"joint.continue_ramp": False}
+    continued = first_joint_loss(resnet)[2].value
+    assert continued == first_joint_loss(restarted, step=30_000)[2].value != first_joint_loss(restarted)[2].value
+
+
+def test_a_shared_batch_norm_spans_the_steps_episodes():
+    agam = {"model.attention": "agam", "model.head": "proto", "episode.per_step": 4, "episode.shared_norm": True}
+    problem, rows, loss = first_joint_loss(agam)
+    variables, images = problem.fresh_variables(), problem.dataset["train"].pixels[rows]
+    for part in np.split(images, [10], axis=1):  # All episodes' support, and then all of their queries.
+        part = part.reshape(-1, 16, 16, 3)
+        variables |= problem.model.apply(variables, part, train=True, method="embed", mutable=["batch_stats"])[1]
+    for name, values in weights.flat(variables["batch_stats"]).items():
+        np.testing.assert_allclose(weights.flat(loss.batch_stats)[name], values, rtol=1e-4, atol=1e-6)
+
+
+def test_all_zero_attributes_are_what_a_table_of_zeros_gives(tmp_path):
+    asl = {"model.attention": "asl", "model.head": "proto"}
+    problem, _, zeroed = first_joint_loss(asl | {"asl.zero_attributes": True})
+    zeros = {name: np.zeros(18) for split in problem.dataset.splits for name in split.classes}
+    np.savez(tmp_path / "zeros.npz", **zeros)
+    assert zeroed.value == pytest.approx(first_joint_loss(asl | {"attributes.path": tmp_path / "zeros.npz"})[2].value)
+    assert zeroed.value != pytest.approx(first_joint_loss(asl)[2].value)
+
+
+def test_a_small_source_is_named_when_crops_enlarge_it(tmp_path, messages):
+    short = {"head.epochs": 0, "joint.epochs": 0, "pretrain.epochs": 1, "data.image_size": 20}
+    run_experiment(tiny_config(short), tmp_path)
+    assert any("only about 32 pixels a side" in line for line in messages)
 
 
 def test_nothing_compiles_after_a_stages_first_epoch(tmp_path, messages, monkeypatch):
@@ -200,6 +250,7 @@ def test_the_papers_recipe_survives_the_huge_features_of_a_barely_pretrained_bac
     variables["params"]["backbone"]["block_1"]["conv"]["scale"] *= 2000
     weights.save_weights(tmp_path / "huge.safetensors", variables)
     overrides = {"model.init": tmp_path / "huge.safetensors", "pretrain.epochs": 0, "head.steps_per_epoch": 100}
+    overrides |= PAPERS_SGD
     assert run_experiment(tiny_config(overrides), tmp_path / "clipped")["stages"].keys() == {"head", "joint"}
     with pytest.raises(InputError, match="diverged"):
         run_experiment(tiny_config(overrides | {"head.clip_norm": 0}), tmp_path / "unclipped")

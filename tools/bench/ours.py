@@ -26,6 +26,8 @@ from fsljax.training.step import State, compile_steps
 from tools.bench import work
 from tools.bench.work import CHECKED_STEPS, WAY, Timing, steady, timed
 
+PEERS_RECIPE = {"head.optimizer": "sgd", "head.learning_rate": 0.1, "model.alpha": 0.85}  # Paper 1's, to the letter.
+
 
 def matmul_peak(folder: Path) -> Timing:
     """The seconds that 10⁹ operations take in a large matrix product."""
@@ -42,7 +44,9 @@ def episodes(folder: Path) -> Timing:
 
 def head_stage(folder: Path, dim: int = 64) -> Timing:
     overrides = {"data.root": work.small_dataset(folder), "data.image_size": 16, "model.widths": (16, dim)}
-    problem = Problem(load_config("mini_conv4", {**overrides, "semantics.path": folder / "vectors.npy"}))
+    problem = Problem(
+        load_config("mini_conv4", {**overrides, **PEERS_RECIPE, "semantics.path": folder / "vectors.npy"})
+    )
     variables, shared = problem.fresh_variables(), {}
     last = variables["params"]["backbone"]["block_1"]["conv"]
     last["scale"] = last["scale"] * 80 / dim**0.5  # Distances like those of a trained backbone.
@@ -132,7 +136,7 @@ def ingest(folder: Path) -> Timing:
 
 def _job_timing(folder: Path, name: str, experiment: str, joint_epochs: int) -> Timing:
     inputs = {"data.root": "jpegs", "model.init": f"{name}.pth", "semantics.path": "vectors.npy"}
-    overrides = {key: folder / file for key, file in inputs.items()} | {"joint.epochs": joint_epochs}
+    overrides = {key: folder / file for key, file in inputs.items()} | {"joint.epochs": joint_epochs, **PEERS_RECIPE}
     flags = [f"--config.{key}={value}" for key, value in overrides.items()]
     command = [sys.executable, "-m", "fsljax.main", f"--config={experiment}", *flags]
     seconds, _ = timed(lambda: subprocess.run([*command, f"--workdir={os.environ['FSLJAX_CACHE']}/run"], check=True))

@@ -16,7 +16,16 @@ _ACCEPTED = (
 _OPENERS = (cub.open_cub, sun.open_sun, pickled.open_pickled, folders.open_listed, folders.open_split_folders)
 
 
-def open_source(root: str, split_rule: str = "auto") -> Source:
+def open_source(root: str, split_rule: str = "auto", *, boxes: bool = False) -> Source:
+    source = _recognise(root, split_rule)
+    if not boxes:
+        return source
+    if not source.cropped_to_boxes:
+        raise InputError(f"only CUB has bounding boxes, and this is {source.layout}: set data.crop_to_boxes=False")
+    return source.cropped_to_boxes()
+
+
+def _recognise(root: str, split_rule: str) -> Source:
     if root == "demo" or root.startswith("demo:"):
         return demo.open_demo(root.partition(":")[2])
     if root.startswith("tfds:"):

@@ -1,19 +1,43 @@
 """CUB-200-2011 as downloaded, with its 312 attributes for each class."""
 
+import dataclasses
 from pathlib import Path
 
 import numpy as np
 
+from fsljax.data.images import Boxed
 from fsljax.data.layouts.folders import class_folders, split_classes
-from fsljax.data.source import Keyed, Source
-from fsljax.errors import InputError, reading
+from fsljax.data.source import Keyed, Listing, Source
+from fsljax.errors import InputError, listed, reading
+from fsljax.files import stamp
 
 
 def open_cub(root: Path, rule: str) -> Source | None:
     if not ((root / "classes.txt").is_file() and (root / "images").is_dir() and (root / "attributes").is_dir()):
         return None
-    classes = class_folders(root / "images")
-    return split_classes("CUB", root / "images", classes, "cub" if rule == "auto" else rule, lambda: _attributes(root))
+    classes, rule = class_folders(root / "images"), "cub" if rule == "auto" else rule
+    whole = split_classes("CUB", root / "images", classes, rule, lambda: _attributes(root))
+    return dataclasses.replace(whole, cropped_to_boxes=lambda: _cropped(root, whole))
+
+
+def _cropped(root: Path, whole: Source) -> Source:
+    names_path, boxes_path = root / "images.txt", root / "bounding_boxes.txt"
+    with reading(names_path, "CUB's list of images"):
+        name_of = dict(filter(None, _lines(names_path)))
+    with reading(boxes_path, "CUB's bounding boxes"):
+        boxes = {
+            name_of[number]: Boxed(str(root / "images" / name_of[number]), *map(float, box))
+            for number, *box in filter(None, _lines(boxes_path))
+        }
+
+    def read(split: str) -> Listing:
+        listing = whole.read(split)
+        if missing := [name for name in listing.names if name not in boxes]:
+            raise InputError(f"{boxes_path} has no box for {listed(missing, 3)}: add them, or remove these images")
+        return listing._replace(items=[boxes[name] for name in listing.names])
+
+    state = whole.stamp + stamp([names_path, boxes_path])
+    return dataclasses.replace(whole, layout="CUB, cropped to the boxes", stamp=state, read=read)
 
 
 def _lines(path: Path) -> list[list[str]]:
