@@ -1,9 +1,10 @@
 """Cutting work into batches of one size, so that one program serves, and keeping a few under way."""
 
 import collections
+import contextlib
 import math
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
@@ -19,6 +20,19 @@ def even_share(total: int, most: int) -> int:
 def in_groups(rows: np.ndarray, *sizes: int) -> np.ndarray:
     """The rows in shape [groups, *sizes, ...]. The first rows fill up the last group."""
     return np.resize(rows, (math.ceil(len(rows) / math.prod(sizes)), *sizes, *rows.shape[1:]))
+
+
+@contextlib.contextmanager
+def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """On Ctrl-C it drops the work that waits, and does not wait for the work under way."""
+    pool, interrupted = ThreadPoolExecutor(threads), False
+    try:
+        yield pool
+    except KeyboardInterrupt:
+        interrupted = True
+        raise
+    finally:
+        pool.shutdown(wait=not interrupted, cancel_futures=interrupted)
 
 
 def results_in_order(futures: Iterable[Future[T]], ahead: int) -> Iterator[T]:

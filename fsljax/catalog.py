@@ -144,7 +144,7 @@ def build_model(config: ConfigDict) -> FewShotModel:
     from fsljax.models.few_shot import FewShotModel
 
     settings, entry = config.model, BACKBONES[config.model.backbone]
-    automatic = "float32" if devices.on_cpu() else "bfloat16"
+    automatic = "bfloat16" if devices.has_bfloat16() else "float32"
     options = {**entry.options, "dtype": automatic if settings.precision == "auto" else settings.precision}
     backbone = entry.build(**options | ({"widths": settings.widths} if settings.widths else {}))
 

@@ -8,8 +8,13 @@ from fsljax.catalog import method_name
 from fsljax.config import call_in_file, load_config, resolve, with_overrides
 from fsljax.defaults import default_config
 from fsljax.errors import InputError, listed
+from fsljax.files import local_path
+from fsljax.outputs import check_output, has_signature, say, write_output
+from fsljax.workdirs import TABLE_SUFFIX
 
 Overrides = dict[str, str]
+
+CONTACT_SHEET = "contact_sheet.png"
 
 
 def train(config: str, workdir: Path | None, overrides: Overrides) -> None:
@@ -37,10 +42,10 @@ def reproduce(table: str, config: str | None, workdir: Path, seeds: int, columns
     described = call_in_file(table, "get_table", "a single experiment runs with `fsljax train`")
     recipe = load_config(config) if config else None
     resolve(with_overrides(recipe or described.columns[0].recipe, overrides))
-    from fsljax.reports.tables import TABLE_SUFFIX, to_grid, to_markdown
+    from fsljax.reports.tables import to_grid, to_markdown
     from fsljax.reproduce import reproduce_table
 
-    path = workdir / (Path(table).stem + TABLE_SUFFIX)
+    path = local_path(workdir) / (Path(table).stem + TABLE_SUFFIX)
     print(to_markdown(to_grid(reproduce_table(described, path, overrides, recipe, seeds, columns))))
     print(f"For the page with figures, run: fsljax report {workdir}")
 
@@ -52,21 +57,26 @@ def report(folder: Path) -> None:
     print(write_report(folder))
 
 
-def inspect(root: str, out: Path, overrides: Overrides) -> None:
+def inspect(root: str, out: Path | None, overrides: Overrides) -> None:
     """Print what a data set holds, and write a contact sheet."""
     config = resolve(with_overrides(default_config(), {**overrides, "data.root": root}))
     read = ("data.split", "data.image_size", "data.resize", "data.crop_to_boxes", "data.images_per_class")
     if unread := [key for key in overrides if key not in read]:
         raise InputError(f"{listed(unread)} has no effect on inspect, which reads only {listed(read)}")
+    from fsljax.data.finding import find_images
     from fsljax.data.store import open_dataset
-    from fsljax.files import write_atomically
-    from fsljax.reports.figures import contact_sheet
+    from fsljax.reports.figures import PNG_SIGNATURE, contact_sheet
     from fsljax.reports.summary import describe_dataset
 
+    sheet, folder = local_path(out or CONTACT_SHEET), Path(root).expanduser()
+    inputs = [Path(config.data.split).expanduser()]
+    if sheet.is_file() and folder.is_dir() and not has_signature(sheet, PNG_SIGNATURE):
+        inputs += [*folder.rglob("*"), *map(Path, find_images(folder))]
+    check_output(sheet, inputs, signature=None if out else PNG_SIGNATURE)
     dataset = open_dataset(config.data)
-    print(*describe_dataset(dataset), sep="\n")
-    write_atomically(out, contact_sheet(dataset.splits))
-    print(f"Contact sheet: {out}")
+    say(sheet, *describe_dataset(dataset))
+    write_output(sheet, contact_sheet(dataset.splits))
+    say(sheet, f"Contact sheet: {sheet}")
     dataset.check_disjoint()
 
 

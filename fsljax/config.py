@@ -115,7 +115,8 @@ def _parsed(value: Any, types: tuple[type, ...]) -> Any:
     if isinstance(value, Path):
         return str(value)
     if isinstance(value, str) and not (str in types and not (tuple in types and value.startswith("("))):
-        value = ast.literal_eval(value.capitalize() if value.lower() in ("true", "false") else value)
+        text = value.replace("\\", "\\\\")  # A backslash in a Windows path starts no escape.
+        value = ast.literal_eval(text.capitalize() if text.lower() in ("true", "false") else text)
     if isinstance(value, list | tuple):
         return tuple(str(item) if isinstance(item, Path) else item for item in value)
     if value is None or (isinstance(value, bool) and bool not in types):

@@ -45,6 +45,7 @@ def default_config() -> ConfigDict:
                 "path": _one_or_several(""),  # .npy, .npz, .csv, GloVe's .zip or .txt, or glove.
                 "encoder": _one_or_several(""),  # A sentence encoder on the hub, or its folder.
                 "names": "",  # A CSV of class with name, description or both.
+                "literal": False,  # Use files of vectors as they are: no scaling, every column, rows by this split.
             },
             "attributes": {"path": ""},  # A CSV by class or by image, for ASL and AGAM.
             "model": {
@@ -56,7 +57,7 @@ def default_config() -> ConfigDict:
                 "head": "combined",
                 "alpha": _one_or_several(0.85),  # Of several, validation chooses.
                 "temperature": 32.0,
-                "precision": "auto",  # bfloat16 on accelerators, float32 on a CPU; or either.
+                "precision": "auto",  # bfloat16 on accelerators that have it, else float32; or either.
                 "init": "",  # A run's folder, a .safetensors file of ours, or a PyTorch checkpoint.
                 "init_parts": "all",  # Or backbone.
                 "init_channels": "auto",  # The colour order that a PyTorch checkpoint expects: rgb or bgr.
@@ -108,7 +109,7 @@ def default_config() -> ConfigDict:
                 "seed": 0,  # Of the test episodes, so that runs with other seeds share them.
                 "baseline": "",  # A second head to train by the same recipe, and print beside the first.
                 "grad_cam": False,
-                "allow_seen_classes": False,  # Let `evaluate` test on classes that the run was trained on.
+                "allow_seen_classes": False,  # Test on classes that the weights were trained on.
             },
             "checkpoint_seconds": 60.0,
         }

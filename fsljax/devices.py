@@ -1,19 +1,17 @@
 """The devices as one mesh. Results do not depend on how many there are."""
 
 import functools
-import os
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
+import psutil
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
-from fsljax.batching import results_in_order
-from fsljax.errors import InputError
+from fsljax.batching import results_in_order, thread_pool
 from fsljax.files import cache_folder
 
 
@@ -26,6 +24,12 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def has_bfloat16() -> bool:
+    """Whether it pays. NVIDIA's GPUs have it from compute capability 8, which a T4 and a V100 lack."""
+    capability = str(getattr(jax.local_devices()[0], "compute_capability", ""))
+    return not on_cpu() and capability.partition(".")[0] not in ("5", "6", "7")
+
+
 def describe() -> str:
     return f"{jax.device_count()} × {jax.devices()[0].device_kind}"
 
@@ -34,12 +38,19 @@ def memory_bytes() -> int:
     """The memory of one device."""
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         return limit
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // jax.local_device_count()
+    return psutil.virtual_memory().total // jax.local_device_count()
 
 
 def keep_compiled_programs() -> None:
-    """Turns on JAX's persistent compilation cache, unless the user has placed one."""
-    if not jax.config.values["jax_compilation_cache_dir"]:
+    """Turns on JAX's persistent compilation cache, unless the user has placed one.
+
+    Several hosts use it only in a bucket, which all of them are sure to see.
+    """
+    placed = jax.config.values["jax_compilation_cache_dir"]
+    if jax.process_count() > 1:
+        # Only the first host writes it, and hosts that compile wait for ever for one that has found its program.
+        jax.config.update("jax_enable_compilation_cache", "://" in (placed or ""))
+    elif not placed:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
@@ -82,7 +93,7 @@ def ahead(dispatches: Iterable[Callable[[], Any]], at_once: int) -> Generator[An
     A CPU overlaps only what different threads send, and small programs leave its cores idle.
     Several devices get everything from this thread, since their collectives must keep one order.
     """
-    with ThreadPoolExecutor(at_once) as pool:
+    with thread_pool(at_once) as pool:
         if jax.device_count() == 1:
             futures = (pool.submit(lambda call: jax.block_until_ready(call()), dispatch) for dispatch in dispatches)
         else:
@@ -102,14 +113,3 @@ def on_any_host(flag: bool) -> bool:
 
 def wait_for_hosts() -> None:
     on_any_host(False)
-
-
-def join_hosts() -> None:
-    """TPU pods and Slurm describe the hosts themselves. Elsewhere three variables must."""
-    count, index = (os.environ.get(name) for name in ("JAX_NUM_PROCESSES", "JAX_PROCESS_ID"))
-    try:
-        jax.distributed.initialize(num_processes=count and int(count), process_id=index and int(index))  # type: ignore[arg-type]
-    except ValueError as error:
-        raise InputError(
-            f"cannot join the other hosts ({error}): set JAX_COORDINATOR_ADDRESS, JAX_NUM_PROCESSES and JAX_PROCESS_ID"
-        ) from error

@@ -1,5 +1,6 @@
 """The stages in order: what `fsljax train` and notebooks call."""
 
+import json
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -12,10 +13,11 @@ from fsljax import devices, runs, weights
 from fsljax.catalog import as_tuple
 from fsljax.config import flatten, to_record, with_overrides
 from fsljax.data.feeds import streams
+from fsljax.data.source import loosely
 from fsljax.defaults import default_config
 from fsljax.errors import InputError, listed
 from fsljax.evaluation.intervals import estimate
-from fsljax.files import digest, read_record, write_record
+from fsljax.files import digest, local_path, read_record, write_record
 from fsljax.formats.arrays import write_arrays
 from fsljax.formats.authors import Flat
 from fsljax.models.few_shot import Variables
@@ -23,6 +25,8 @@ from fsljax.models.heads.base import FittedHead
 from fsljax.problem import Problem
 from fsljax.progress import log
 from fsljax.results import Results, run_test
+from fsljax.semantics.conventions import Conventions
+from fsljax.semantics.sentences import pinned_encoder
 from fsljax.settings import (
     idle_settings,
     report_idle,
@@ -34,9 +38,9 @@ from fsljax.settings import (
 from fsljax.training import stages
 from fsljax.training.fitting import fit_head
 from fsljax.training.loop import Trained, train
-from fsljax.weights import ALPHA, WEIGHTS_FILE
+from fsljax.weights import ALPHA
+from fsljax.workdirs import CLASSES_FILE, RESULTS_FILE, STAGE_FILE, WEIGHTS_FILE
 
-_STAGE_FILE = "stage.json"
 _SMALL_SOURCE = 2  # Times the image size. Below it, over a fifth of the resized crops are enlarged.
 _PRETRAINING_KEYS = (
     "seed",
@@ -50,7 +54,9 @@ _PRETRAINING_KEYS = (
 )
 _TEST_KEYS = (
     "data.",
-    "semantics.",
+    "semantics.path",
+    "semantics.encoder",
+    "semantics.names",
     "attributes.",
     "episode.way",
     "episode.shot",
@@ -66,7 +72,7 @@ def run_experiment(config: ConfigDict, workdir: str | Path, overridden: Iterable
 
     Of the keys in `overridden`, those that have no effect are reported first.
     """
-    workdir, overridden = Path(workdir).expanduser(), list(overridden)
+    workdir, overridden = local_path(workdir), list(overridden)
     config = runs.as_started(config, workdir, overridden)
     experiment = Experiment(config)
     report_idle(overridden, idle_settings(experiment.config, experiment.problem.model))
@@ -80,7 +86,7 @@ def run_experiment(config: ConfigDict, workdir: str | Path, overridden: Iterable
         compared = baseline.run(workdir / f"baseline-{config.eval.baseline}", workdir / "pretrain")
         results["baseline"] = {"head": config.eval.baseline, **compared["test"]}
         if devices.is_writer():
-            write_record(workdir / runs.RESULTS_FILE, results)
+            write_record(workdir / RESULTS_FILE, results)
     return results
 
 
@@ -88,12 +94,15 @@ class Experiment:
     """A run whose inputs have all been checked."""
 
     def __init__(self, config: ConfigDict) -> None:
-        self.problem = problem = Problem(config)
+        self.problem = problem = Problem(config, runs.inherited_conventions(config))
         self.config = problem.config
         self.stages = stages_to_run(self.config, problem.model)
         self._check_data()
         shapes = problem.variable_shapes()
         self._initial = self._read_initial(shapes)
+        inherited = runs.classes_seen_by(self.config.model.init)
+        _check_unseen(problem, inherited, "the weights in model.init were")
+        self._seen = sorted(inherited.union(problem.dataset["train"].classes if self.stages else []))
         self._alphas = as_tuple(self.config.model.alpha) if ALPHA in weights.flat(shapes) else ()
         if len(self._alphas) > 1 and "head" not in self.stages:
             log.warning(f"Warning: α is {self._alphas[0]}, since only the head stage can choose among several.")
@@ -111,11 +120,19 @@ class Experiment:
             "the initial weights": digest(self._initial),
         }
 
+    @property
+    def _validates(self) -> bool:
+        return "val" in self.problem.dataset.source.splits
+
     def _check_data(self) -> None:
         problem = self.problem
         problem.dataset.check_disjoint()
         problem.check_episodes("test", problem.test_shape)
-        problem.check_episodes("val", problem.test_shape)
+        if self.stages and (absent := [name for name in ("train", "val") if name not in problem.dataset.source.splits]):
+            skipping = " ".join(f"--config.{stage}.epochs=0" for stage in self.stages)
+            raise InputError(f"training needs a {absent[0]} split, and the data has none: add one, or pass {skipping}")
+        if self._validates:
+            problem.check_episodes("val", problem.validation_shape)
         if "pretrain" in self.stages:
             problem.check_episodes("val", stages.pretraining_validation_shape(problem))
         if trains_on_episodes(self.config, problem.model):
@@ -148,10 +165,15 @@ class Experiment:
 
     def run(self, workdir: Path, pretraining_folder: Path | None = None) -> Results:
         problem, dataset = self.problem, self.problem.dataset
+        if (
+            dataset.source.layout == "class folders"
+            and workdir.resolve() == local_path(self.config.data.root).resolve()
+        ):
+            raise InputError(
+                f"the run's folders in {workdir} would count as classes of the data: use another --workdir"
+            )
         with runs.locked(workdir):
-            seen = dataset["train"].classes if self.stages else []
-            record = {"identity": self.identity, "config": to_record(self.config), "train_classes": seen}
-            runs.claim(workdir, {**record, "from_vectors": problem.from_vectors, "columns": problem.table_columns()})
+            runs.claim(workdir, self._record())
             repeated = dataset.repeated_images()
             self._announce(workdir, repeated)
             folders = {name: workdir / name for name in self.stages}
@@ -160,22 +182,35 @@ class Experiment:
 
             variables, summaries = self._train(folders)
             if devices.is_writer() and not (workdir / WEIGHTS_FILE).exists():
-                write_arrays(workdir / runs.CLASSES_FILE, problem.knowledge_by_class())
-                weights.save_weights(workdir / WEIGHTS_FILE, variables)
-            validation = stages.validation_trial(problem).run(problem.model, variables, keep=True)
+                write_arrays(workdir / CLASSES_FILE, problem.knowledge_by_class())
+                self._save_weights(workdir, variables)
+            validation = {}
+            if self._validates:
+                outcome = stages.validation_trial(problem).run(problem.model, variables, keep=True)
+                validation["val"] = {**estimate(outcome.accuracies)._asdict(), "way": problem.validation_shape.way}
             results = run_test(
                 problem,
                 variables,
                 workdir,
-                val=estimate(validation.accuracies)._asdict(),
+                **validation,
                 seconds={name: summary.pop("seconds") for name, summary in summaries.items()},
                 stages=summaries,
                 images_in_two_splits=repeated,
             )
             if devices.is_writer():
-                write_record(workdir / runs.RESULTS_FILE, results)
+                write_record(workdir / RESULTS_FILE, results)
             devices.wait_for_hosts()
         return results
+
+    def _record(self) -> dict[str, Any]:
+        config, problem = to_record(self.config), self.problem
+        if problem.from_vectors and (encoders := as_tuple(config["semantics"]["encoder"])):
+            config["semantics"]["encoder"] = tuple(map(pinned_encoder, encoders))  # For classes that come later.
+        facts = {"identity": self.identity, "config": config, "train_classes": self._seen}
+        return {**facts, "from_vectors": problem.from_vectors, **problem.conventions.to_record()}
+
+    def _save_weights(self, folder: Path, variables: Variables) -> None:
+        weights.save_weights(folder / WEIGHTS_FILE, variables, train_classes=json.dumps(self._seen))
 
     def _announce(self, workdir: Path, repeated: list[tuple[str, str]]) -> None:
         dataset = self.problem.dataset
@@ -188,20 +223,22 @@ class Experiment:
                     f"Warning: the training images have only about {side:.0f} pixels a side, so many random crops are "
                     f"enlarged to {size}. Use the original photographs, or --config.data.augmentation=padded_crop."
                 )
+        if self._validates and (way := self.problem.validation_shape.way) < self.config.episode.way:
+            log.info(f"Validation is {way}-way, since it has only so many classes.")
         if repeated:
-            log.warning(f"Warning: {len(repeated)} images are in two splits. {runs.RESULTS_FILE} will list them.")
+            log.warning(f"Warning: {len(repeated)} images are in two splits. {RESULTS_FILE} will list them.")
 
     def _train(self, folders: Mapping[str, Path]) -> tuple[Variables, dict[str, dict[str, Any]]]:
         variables = weights.merged(self.problem.fresh_variables(), weights.nested(self._initial))
         summaries: dict[str, dict[str, Any]] = {}
         for name, folder in folders.items():
-            if devices.on_any_host((folder / _STAGE_FILE).exists()):
-                trained = Trained(weights.read_weights(folder / WEIGHTS_FILE)[0], read_record(folder / _STAGE_FILE))
+            if devices.on_any_host((folder / STAGE_FILE).exists()):
+                trained = Trained(weights.read_weights(folder / WEIGHTS_FILE)[0], read_record(folder / STAGE_FILE))
             else:
                 trained = self._train_stage(name, variables, folder)
                 if devices.is_writer():
-                    weights.save_weights(folder / WEIGHTS_FILE, trained.variables)
-                    write_record(folder / _STAGE_FILE, trained.summary)
+                    self._save_weights(folder, trained.variables)
+                    write_record(folder / STAGE_FILE, trained.summary)
                     shutil.rmtree(folder / "checkpoints", ignore_errors=True)
                 devices.wait_for_hosts()
             summaries[name] = trained.summary
@@ -232,23 +269,28 @@ class Experiment:
         return Trained(weights.merged(variables, best), summary)
 
 
+def _check_unseen(problem: Problem, trained_on: set[str], subject: str) -> None:
+    known = set(map(loosely, trained_on))
+    seen = [class_id for class_id in problem.dataset["test"].classes if loosely(class_id) in known]
+    if seen and not problem.config.eval.allow_seen_classes:
+        raise InputError(
+            f"{subject} trained on the test classes {listed(seen)}: leave them out with data.split, "
+            "or pass --config.eval.allow_seen_classes=True"
+        )
+
+
 def evaluate_run(workdir: str | Path, overrides: Mapping[str, Any] | None = None) -> Results:
     """Tests a finished run again: at another way or shot, under noise, or on other data."""
-    workdir, overrides = Path(workdir).expanduser(), overrides or {}
+    workdir, overrides = local_path(workdir), overrides or {}
     run = runs.load_run(workdir)
     config = with_overrides(run.config, overrides)
     before, after = flatten(run.config), flatten(config)
     if fixed := [key for key in overrides if not key.startswith(_TEST_KEYS) and after[key] != before[key]]:
         raise InputError(f"{listed(fixed)} was fixed by training: evaluate can change only {listed(_TEST_KEYS, 99)}")
-    problem = Problem(config, run.record["columns"])
+    problem = Problem(config, Conventions.from_record(run.record))
     only_in_training = dict.fromkeys(("data.augmentation", "eval.baseline"), "evaluate trains nothing")
     report_idle(overrides, idle_settings(problem.config, problem.model) | only_in_training)
     problem.check_episodes("test", problem.test_shape)
-    seen = sorted(set(run.record["train_classes"]) & set(problem.dataset["test"].classes))
-    if seen and not config.eval.allow_seen_classes:
-        raise InputError(
-            f"the run was trained on the test classes {listed(seen)}: leave them out with data.split, "
-            "or pass --config.eval.allow_seen_classes=True"
-        )
+    _check_unseen(problem, runs.classes_seen_in(run.record), "the run was")
     weights.check_fit(weights.flat(run.variables), problem.variable_shapes(), workdir, whole=True)
     return run_test(problem, run.variables, workdir)

@@ -1,9 +1,14 @@
 """Writing files so that a kill or a full disk never leaves half of one, and the cache."""
 
+import atexit
+import contextlib
+import functools
 import hashlib
 import json
 import os
+import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -14,24 +19,45 @@ import numpy as np
 import platformdirs
 
 from fsljax.errors import InputError, reading
+from fsljax.progress import log
 
 T = TypeVar("T")
 
 FORMAT_VERSION = 2  # Of runs, checkpoints, weights and classifiers.
-CACHE_VERSION = 1  # Raise it when the same inputs start to give other pixels or features.
+CACHE_VERSION = 2  # Raise it when the same inputs start to give other pixels or features.
+
+temporary_folders = contextlib.ExitStack()
+atexit.register(temporary_folders.close)
+
+
+def local_path(name: str | Path) -> Path:
+    """Refuses a URL, which would otherwise become a folder called `gs:`."""
+    if re.match(r"[a-z][a-z0-9]+:[/\\]", str(name)):
+        raise InputError(f"{name} is a URL, and fsljax uses local files only: mount the bucket, and name its folder")
+    return Path(name).expanduser()
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
+    """A file that is replaced keeps its mode and, as far as we may set it, its owner."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
+            if path.is_file():
+                _copy_permissions(path, partial)
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _copy_permissions(source: Path, target: Path) -> None:
+    with contextlib.suppress(PermissionError, AttributeError):  # Only root may, and Windows has no chown.
+        os.chown(target, source.stat().st_uid, source.stat().st_gid)
+    with contextlib.suppress(PermissionError):  # Some mounted file systems have no modes.
+        shutil.copymode(source, target)
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
@@ -69,7 +95,19 @@ def stamp(paths: Iterable[Path | str]) -> str:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("FSLJAX_CACHE") or platformdirs.user_cache_dir("fsljax")).absolute()
+    return _writable(local_path(os.environ.get("FSLJAX_CACHE") or platformdirs.user_cache_dir("fsljax")).absolute())
+
+
+@functools.cache
+def _writable(cache: Path) -> Path:
+    """A cache only saves time, so one that cannot be written gives way to a temporary one."""
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=cache).close()
+    except OSError as error:
+        log.warning(f"Warning: cannot write to the cache {cache} ({error.strerror}). Set FSLJAX_CACHE to keep one.")
+        return Path(temporary_folders.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+    return cache
 
 
 def cached(kind: str, key: Any, build: Callable[[Path], None], load: Callable[[Path], T]) -> T:

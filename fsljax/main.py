@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any, NoReturn
 from fsljax import __version__, commands
 from fsljax.classify import commands as own_images
 from fsljax.errors import InputError
+from fsljax.files import temporary_folders
 
 _OVERRIDES = "Any setting can be replaced with --config.KEY=VALUE, as in --config.episode.shot=1."
 
@@ -56,29 +58,31 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command(commands.inspect, settings=True)
     add("root", metavar="ROOT")
-    add("--out", type=Path, default=Path("contact_sheet.png"), help="default: %(default)s")
+    add("--out", type=Path, help=f"a file, or - for standard output (default: {commands.CONTACT_SHEET})")
 
     def classifying(run: Any, out: str) -> Any:
         added = command(run)
-        added("--out", type=Path, default=Path(out), help="default: %(default)s")
+        added("--out", type=Path, help=f"a file, or - for standard output (default: {out})")
         added("--model", metavar="RUN", help="the workdir of a finished run (default: DINOv2-small from the hub)")
-        added("--labels", metavar="CSV", help="filename,label for a flat folder that has several tables")
+        added("--labels", metavar="CSV", help="a table of filename,label, in place of the subfolders' names")
         added("--names", metavar="CSV", help="for a semantic head: class with name or description")
         added("--semantics", metavar="FILE", help="for a semantic head: class vectors, GloVe's file, or glove")
         added("--attributes", metavar="CSV", help="for a run that was trained on attributes: a row for each class")
         return added
 
     labelled = "one folder of images for each class, or a flat folder with a CSV of filename,label"
-    add = classifying(own_images.predict, "predictions.csv")
+    add = classifying(own_images.predict, own_images.PREDICTIONS)
     add("images", nargs="+", metavar="IMAGES_OR_FOLDERS")
     add("--support", type=Path, metavar="DIR", help=labelled)
     add("--classifier", type=Path, metavar="FILE", help="what `fsljax fit` saved, in place of --support")
     add("--top", type=_positive, default=1, metavar="K", help="also write the next likeliest labels")
     add("--threshold", type=float, default=0.0, metavar="P", help="below this probability, answer 'none of these'")
-    classifying(own_images.fit, "classifier.safetensors")(
+    classifying(own_images.fit, own_images.CLASSIFIER)(
         "--support", type=Path, required=True, metavar="DIR", help=labelled
     )
-    classifying(own_images.audit, "audit.csv")("support", type=Path, metavar="DIR", help=labelled)
+    add = classifying(own_images.audit, own_images.AUDIT)
+    add("support", type=Path, metavar="DIR", help=labelled)
+    add("--gallery", type=Path, metavar="FILE", help="the page of pictures (default: beside --out, as .html)")
     return parser
 
 
@@ -114,16 +118,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 raise InputError(f"{rest[0]} takes no --config.KEY settings (see fsljax {rest[0]} --help)")
             options["overrides"] = overrides
         if options.pop("distributed", False):
-            from fsljax.devices import join_hosts
+            from fsljax.hosts import join_hosts
 
             join_hosts()
-        return options.pop("run")(**options) or 0
+        status = options.pop("run")(**options) or 0
+        sys.stdout.flush()  # So that a closed pipe shows here.
+        return status
+    except BrokenPipeError:  # The reader has seen enough, as `head` does.
+        return _leave(128 + 13, at_once=arguments is None)
     except (InputError, OSError) as error:
         print("fsljax: error:", " ".join(str(error).splitlines()), file=sys.stderr)
         return 2
     except KeyboardInterrupt as stop:
         print(str(stop) or "Interrupted.", file=sys.stderr)
-        return 128 + getattr(stop, "number", 2)
+        return _leave(128 + getattr(stop, "number", 2), at_once=arguments is None)
+
+
+def _leave(status: int, *, at_once: bool) -> int:
+    """An ordinary exit would wait for the compiler and the work under way, and flush a closed pipe again."""
+    if at_once:
+        temporary_folders.close()
+        os._exit(status)
+    return status
 
 
 if __name__ == "__main__":

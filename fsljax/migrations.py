@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 # Settings that format 1 lacked, and whose default is not what it did.
 IN_FORMAT_1: dict[str, Any] = {
     "data.crop_source": 1.5,
+    "semantics.literal": True,
     "head.mixing_share": 1.0,
     "joint.mixing_share": 1.0,
     "joint.continue_ramp": False,

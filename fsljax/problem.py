@@ -18,18 +18,19 @@ from fsljax.data.source import Keyed
 from fsljax.data.store import Split, open_dataset
 from fsljax.errors import InputError
 from fsljax.models.few_shot import FewShotModel, Variables
-from fsljax.semantics.keyed import ColumnOrders, read_keyed, rows_for
+from fsljax.semantics.conventions import Conventions
 from fsljax.semantics.knowledge import Knowledge, make_task
-from fsljax.semantics.vectors import class_vectors, is_table
+from fsljax.semantics.vectors import class_vectors
 from fsljax.settings import uses_attributes
 
 
 class Problem:
     """Nothing is compiled here, so that bad input fails first."""
 
-    def __init__(self, config: ConfigDict, trained_columns: ColumnOrders = ()) -> None:
-        self._trained_columns = trained_columns
+    def __init__(self, config: ConfigDict, trained: Conventions | None = None) -> None:
+        self._trained = trained
         self.config = config = resolve(config)
+        devices.keep_compiled_programs()
         self.dataset = open_dataset(config.data)
         self.model = build_model(config)
         if config.data.image_size < 2 ** len(config.model.widths):
@@ -37,23 +38,42 @@ class Problem:
         episode = config.episode
         self.test_shape = EpisodeShape(episode.way, episode.shot, episode.query, Noise(**config.noise))
         self.train_shape = dataclasses.replace(self.test_shape, way=episode.train_way or episode.way)
-        devices.keep_compiled_programs()
+
+    @property
+    def validation_shape(self) -> EpisodeShape:
+        """The test's, at a lower way if the validation classes are too few for it."""
+        return dataclasses.replace(
+            self.test_shape, way=min(self.test_shape.way, max(2, len(self.dataset["val"].classes)))
+        )
 
     def check_episodes(self, split: str, shape: EpisodeShape) -> None:
+        counts = {found.name: len(found.classes) for found in self.dataset.splits}
+        if self.dataset.source.drawn_split and counts.get(split, 0) < shape.way:
+            raise InputError(
+                f"the data's {sum(counts.values())} classes leave {counts.get(split, 0)} for the {split} split, "
+                f"too few for {shape.way}-way episodes. Training, validation and test each need classes of their own: "
+                f"give at least {3 * shape.way}. To classify images among these classes, use `fsljax predict --support`"
+            )
         shape.check(split, self.dataset[split].classes, self.dataset[split].counts)
+
+    @functools.cached_property
+    def conventions(self) -> Conventions:
+        """Those of the run that is being tested, or new ones from the training classes."""
+        first = self.dataset.splits[0]
+        return self._trained or Conventions(self.config.semantics.literal, training=(first.classes, first.image_names))
 
     @functools.cached_property
     def attributes(self) -> Keyed | None:
         """The user's attributes or else, unless semantics are named to stand in, the data set's."""
         if self.config.attributes.path:
-            return read_keyed(Path(self.config.attributes.path).expanduser(), self._trained_columns)
+            return self.conventions.read(Path(self.config.attributes.path).expanduser())
         own = self.dataset.source.attributes
         stand_in = self._names_semantics and not self.model.head.needs_semantics
         return own() if own and not stand_in else None
 
     @property
     def _names_semantics(self) -> bool:
-        return any(self.config.semantics.values())
+        return any(self.config.semantics[key] for key in ("path", "encoder", "names"))
 
     @property
     def from_vectors(self) -> list[str]:
@@ -74,14 +94,6 @@ class Problem:
                 known[name] = known[name]._replace(**dict.fromkeys(self.from_vectors, vectors))
         return known
 
-    def table_columns(self) -> list[list[str]]:
-        """The columns of the tables in use. A run keeps them, to read later tables in the same order."""
-        paths = filter(is_table, as_tuple(self.config.semantics.path) if self.from_vectors else ())
-        tables = [read_keyed(Path(path).expanduser()) for path in paths]
-        if (self.model.head.needs_semantics or uses_attributes(self.config)) and self.attributes:
-            tables.append(self.attributes)
-        return [list(table.columns) for table in tables]
-
     def knowledge_by_class(self) -> dict[str, np.ndarray]:
         """What a run keeps, so that a classifier can look up the classes that it has met."""
         arrays = {"classes": np.concatenate([split.classes for split in self.dataset.splits])}
@@ -99,8 +111,8 @@ class Problem:
         if self.attributes.by_image:
             if not self.config.episode.shot:
                 raise InputError("attributes by image say nothing of a class with no shots: give semantics.path")
-            return Knowledge(image_attributes=rows_for(self.attributes, split.image_names))
-        return Knowledge(**dict.fromkeys(fields, rows_for(self.attributes, split.classes)))
+            return Knowledge(image_attributes=self.conventions.rows(self.attributes, split.image_names))
+        return Knowledge(**dict.fromkeys(fields, self.conventions.rows(self.attributes, split.classes)))
 
     def _class_vectors(self) -> np.ndarray:
         settings, is_mini = self.config.semantics, self.dataset.benchmark == "miniimagenet"
@@ -109,9 +121,8 @@ class Problem:
             authors = Path(self.config.data.root).expanduser() / "mini-emb.npy"
             paths = (str(authors) if is_mini and authors.is_file() and not settings.names else "glove",)
         class_ids = [class_id for split in self.dataset.splits for class_id in split.classes]
-        return class_vectors(
-            class_ids, paths, as_tuple(settings.encoder), settings.names, is_mini, self._trained_columns
-        )
+        encoders, row_orders = as_tuple(settings.encoder), self.dataset.row_orders()
+        return class_vectors(class_ids, paths, encoders, settings.names, is_mini, self.conventions, row_orders)
 
     def fresh_variables(self) -> Variables:
         return jax.device_get(self._initialiser(self.config.seed))

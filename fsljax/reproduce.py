@@ -22,6 +22,7 @@ from fsljax.problem import Problem
 from fsljax.progress import log
 from fsljax.settings import idle_settings, report_idle
 from fsljax.tables import Column, Row, Table, cell_config
+from fsljax.workdirs import RESULTS_FILE
 
 Cell = dict[str, Any]
 
@@ -140,7 +141,9 @@ def _accuracy(repeats: Sequence[Experiment], split: str, folder: Path) -> tuple[
     names, all_results, accuracies = [], [], []
     for experiment in repeats:
         config, name = experiment.config, run_name(experiment)
-        finished = folder / name / runs.RESULTS_FILE
+        if split == "val":
+            experiment.problem.check_episodes("val", experiment.problem.test_shape)
+        finished = folder / name / RESULTS_FILE
         results = read_record(finished) if devices.on_any_host(finished.exists()) else None
         if results is None or results["config"]["eval"] != config.eval.to_dict():
             shared = (

@@ -15,6 +15,7 @@ from fsljax.semantics.vectors import uses_names
 # Inputs enter a run's identity by their content, and these do not change what is learned.
 _NOT_IDENTITY = (
     *PATH_KEYS,
+    "semantics.literal",
     "data.crop_",
     "data.feed",
     "model.init_",
@@ -60,7 +61,11 @@ def idle_settings(config: ConfigDict, model: FewShotModel) -> dict[str, str]:
         (not head.takes_maps or "pretrain" in stages, ["model.pooling"], f"the {name} head takes whole maps"),
         (any_semantics, ["semantics.", "attributes."], f"the {name} head uses no semantics"),
         (any_attributes, ["attributes."], "model.attention uses none"),
-        (head.needs_semantics or not config.attributes.path, ["semantics."], "attributes.path takes its place"),
+        (
+            head.needs_semantics or not config.attributes.path,
+            ["semantics.path", "semantics.encoder", "semantics.names"],
+            "attributes.path takes its place",
+        ),
         (reads_names, ["semantics.names"], "the vectors are given"),
         (config.model.attention == "asl", ["asl."], "model.attention is not asl"),
         (config.asl.attributes, ["asl.predictor", "asl.zero_attributes"], "ASL runs without attributes"),

@@ -16,8 +16,8 @@ from fsljax.formats.authors import Flat
 from fsljax.formats.pth import load_pth
 from fsljax.models.backbones import Backbone
 from fsljax.models.few_shot import FewShotModel, Variables
+from fsljax.workdirs import WEIGHTS_FILE
 
-WEIGHTS_FILE = "weights.safetensors"
 ALPHA = "constants/head/alpha"
 
 _TIERED_TRAINING_CLASSES = 351
@@ -58,8 +58,12 @@ def merged(variables: Variables, newer: Variables) -> Variables:
 
 
 def save_weights(path: Path, variables: Variables, **metadata: str) -> None:
+    write_atomically(path, to_bytes(variables, **metadata))
+
+
+def to_bytes(variables: Variables, **metadata: str) -> bytes:
     arrays = {name: np.asarray(value, order="C") for name, value in flat(variables).items()}
-    write_atomically(path, safetensors.numpy.save(arrays, {"fsljax_format": str(FORMAT_VERSION), **metadata}))
+    return safetensors.numpy.save(arrays, {"fsljax_format": str(FORMAT_VERSION), **metadata})
 
 
 def read_weights(path: Path) -> tuple[Variables, dict[str, str]]:
@@ -74,13 +78,18 @@ def read_weights(path: Path) -> tuple[Variables, dict[str, str]]:
     return nested(widened), metadata
 
 
+def weight_files(path: Path) -> list[Path]:
+    """Our own files of weights at this path."""
+    return sorted(path.glob("weights*.safetensors")) if path.is_dir() else [path] * (path.suffix == ".safetensors")
+
+
 def read_initial(path: Path, backbone: Backbone, channels: str = "auto", benchmark: str | None = None) -> Flat:
     """The weights of a run's folder, a folder of shards, a file of ours or a PyTorch checkpoint."""
     if not path.exists():
         raise InputError(f"model.init={path} does not exist: name a finished run, a .safetensors or a .pth file")
     if path.is_file() and path.suffix != ".safetensors":
         return _from_pytorch(load_pth(path), backbone, channels, benchmark)
-    files = sorted(path.glob("weights*.safetensors")) if path.is_dir() else [path]
+    files = weight_files(path)
     if not files:
         raise InputError(f"model.init={path} holds no {WEIGHTS_FILE}: finish that run, or name one of its stages")
     return {name: value for file in files for name, value in flat(read_weights(file)[0]).items()}

@@ -1,5 +1,6 @@
 """Writes both of PyTorch's checkpoint formats without PyTorch. test_peers.py reads real ones."""
 
+import argparse
 import collections
 import io
 import pickle
@@ -14,6 +15,7 @@ import numpy as np
 torch, utils = types.ModuleType("torch"), types.ModuleType("torch._utils")
 torch.FloatStorage = type("FloatStorage", (), {"__module__": "torch"})
 utils._rebuild_tensor_v2 = type("_rebuild_tensor_v2", (), {"__module__": "torch._utils"})
+SETTINGS = argparse.Namespace(lr=0.1, schedule=[350, 400])  # FEAT's and AGAM's checkpoints hold theirs.
 
 
 class Tensor:
@@ -35,7 +37,7 @@ def write_pth(path, arrays, legacy=False, **view):
     tensors = {name: Tensor(str(index), values, **view) for index, (name, values) in enumerate(arrays.items())}
     index = io.BytesIO()
     with mock.patch.dict(sys.modules, {"torch": torch, "torch._utils": utils}):
-        Pickler(index, protocol=2).dump({"params": collections.OrderedDict(tensors), "epoch": 3})
+        Pickler(index, protocol=2).dump({"params": collections.OrderedDict(tensors), "epoch": 3, "args": SETTINGS})
     if legacy:
         header = [pickle.dumps(value, 2) for value in (0x1950A86A20F9469CFC6C, 1001, {})]
         keys = pickle.dumps([tensor.key for tensor in tensors.values()], 2)

@@ -70,3 +70,12 @@ def test_the_notebooks_offline_cells(tmp_path, monkeypatch):
             exec("".join(cell["source"]), namespace)
     assert namespace["results"]["test"]["episodes"] == 40
     assert len(namespace["predictions"]) == 12 and len(namespace["pictures"]) >= 2
+
+
+def test_the_notebooks_first_cell_finds_the_clone_that_it_is_in(monkeypatch):
+    commands = []
+    monkeypatch.chdir(ROOT / "docs")
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    monkeypatch.setattr("subprocess.run", lambda command, check: commands.append(command))
+    exec("".join(json.loads((ROOT / "docs/fsljax.ipynb").read_bytes())["cells"][1]["source"]), {})
+    assert [command[-1] for command in commands] == [str(ROOT)]

@@ -163,7 +163,7 @@ def test_twenty_kills_at_random_moments(tmp_path):
         assert measured(place / "run") == measured(tmp_path / "unbroken")
 
 
-def start_hosts(workdir, overrides):
+def start_hosts(workdir, overrides, second_workdir=None):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -173,8 +173,34 @@ def start_hosts(workdir, overrides):
         "JAX_NUM_PROCESSES": "2",
         "JAX_PLATFORMS": "cpu",
     }
-    arguments = [*command(workdir, overrides), "--distributed"]
-    return [start_fsljax(*arguments, env=env | {"JAX_PROCESS_ID": str(index)}) for index in range(2)]
+    places = [(workdir, {"JAX_PROCESS_ID": "0"}), (second_workdir or workdir, {"JAX_PROCESS_ID": "1"})]
+    return [start_fsljax(*command(place, overrides), "--distributed", env=env | own) for place, own in places]
+
+
+def test_hosts_with_their_own_disks_stop_with_a_message_and_keep_no_programs(tmp_path):
+    programs = {
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "programs"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in programs.items():
+            patch.setenv(name, value)
+        hosts = start_hosts(tmp_path / "first", {}, tmp_path / "second")
+    try:
+        errors = [host.communicate(timeout=300)[1] for host in hosts]
+    finally:
+        for host in hosts:
+            if host.poll() is None:
+                kill(host)
+    assert [host.returncode for host in hosts] == [2, 2], errors
+    assert all("host 1 does not see the first host's" in text for text in errors)
+    assert not list(tmp_path.glob("programs/*"))
+
+
+def test_hosts_that_would_resume_at_different_steps_stop(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "from_each_host", lambda step: [step, 4])
+    with pytest.raises(InputError, match=r"resume the pretrain stage at different steps \[0, 4\]"):
+        run_experiment(tiny_config(), tmp_path)
 
 
 @pytest.mark.parametrize(("victim", "feed"), [(0, "device"), pytest.param(1, "tfdata", marks=pytest.mark.long)])

@@ -10,6 +10,7 @@ from fsljax import Classifier, InputError, default_config, evaluate_run, run_exp
 from fsljax.config import flatten, from_record, with_overrides
 from fsljax.migrations import NEW_DEFAULTS
 from fsljax.reports.report import write_report
+from fsljax.runs import classes_seen_by
 from tests.helpers import ROOT, assert_same_weights
 
 
@@ -40,6 +41,11 @@ def test_a_stopped_run_keeps_its_defaults_under_a_command_that_now_has_others(st
     assert_same_weights(stored / "stopped", stored / "finished", tolerance=1e-4)
     with pytest.raises(InputError, match=r"another config \(head\.learning_rate"):
         run_experiment(with_overrides(today, {"head.learning_rate": 0.07}), "stopped")
+
+
+def test_a_runs_weights_still_know_their_training_classes(stored):
+    for init in ("finished", "finished/pretrain", "finished/head/weights.safetensors"):
+        assert classes_seen_by(init) == {"train0", "train1", "train2"}
 
 
 def test_a_classifier_predicts_as_it_did(stored):

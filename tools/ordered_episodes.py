@@ -19,7 +19,9 @@ from fsljax.evaluation.episodes import score_episodes
 from fsljax.evaluation.intervals import Estimate, estimate
 from fsljax.files import read_record
 from fsljax.problem import Problem
-from fsljax.runs import RESULTS_FILE, load_run
+from fsljax.runs import load_run
+from fsljax.semantics.conventions import Conventions
+from fsljax.workdirs import RESULTS_FILE
 
 
 def ordered_episodes(shape: EpisodeShape, counts: np.ndarray, count: int) -> Episodes:
@@ -31,7 +33,7 @@ def ordered_episodes(shape: EpisodeShape, counts: np.ndarray, count: int) -> Epi
 
 def score_in_order(workdir: Path, count: int) -> Estimate:
     run = load_run(workdir)
-    problem = Problem(run.config)
+    problem = Problem(run.config, Conventions.from_record(run.record))
     model, split, shape = problem.model, problem.dataset["test"], problem.test_shape
     feed = make_feed(embed_split(model, run.variables, split, keep=True))
     episodes = ordered_episodes(shape, split.counts, count)

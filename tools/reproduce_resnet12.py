@@ -27,6 +27,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fsljax import weights
+from fsljax.workdirs import WEIGHTS_FILE
 from tools.gather_results import gather_results
 
 SHARD_BYTES = 15 << 20
@@ -38,7 +39,7 @@ PAPER_EPOCHS, STEPS_PER_EPOCH, VALIDATION_IMAGES = 500, 300, 9600
 def export_backbone(run: Path, folder: Path) -> None:
     """Only kernels are halved: running variances may exceed half precision's range."""
     shards: list[dict[str, np.ndarray]] = [{}]
-    for name, values in weights.flat(weights.backbone_of(weights.read_weights(run / weights.WEIGHTS_FILE)[0])).items():
+    for name, values in weights.flat(weights.backbone_of(weights.read_weights(run / WEIGHTS_FILE)[0])).items():
         values = values.astype(np.float16) if name.endswith("kernel") else values
         if sum(held.nbytes for held in shards[-1].values()) + values.nbytes > SHARD_BYTES - (1 << 16):
             shards.append({})

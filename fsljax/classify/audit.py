@@ -1,14 +1,13 @@
 """Which labels to doubt, and which classes get confused."""
 
 import collections
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from fsljax.classify.classifier import Classifier
 from fsljax.data.images import Resize, decode_in_batches
-from fsljax.reports.pages import write_page
+from fsljax.reports.pages import render_page
 
 _GALLERY_IMAGES = 300
 _THUMBNAIL = Resize(160, "crop")
@@ -42,8 +41,8 @@ def audit_labels(classifier: Classifier) -> Audit:
     return Audit(images, [(*pair, count) for pair, count in confused.most_common()], alone)
 
 
-def write_gallery(path: Path, audit: Audit, summary: list[str]) -> None:
+def gallery_page(audit: Audit, title: str, summary: list[str]) -> bytes:
     shown = audit.images[:_GALLERY_IMAGES]
     batches = decode_in_batches(lambda index: shown[index].path, len(shown), _THUMBNAIL)
     pictures = list(zip(shown, (image for batch in batches for image in batch.pixels), strict=True))
-    write_page(path, "audit.html", title="Label audit", summary=summary, audit=audit, pictures=pictures)
+    return render_page("audit.html", title=title, summary=summary, audit=audit, pictures=pictures)

@@ -9,11 +9,12 @@ from fsljax.catalog import as_tuple
 from fsljax.classify.encoder import Encoder
 from fsljax.errors import InputError, listed
 from fsljax.formats.arrays import load_npz
-from fsljax.runs import CLASSES_FILE, load_record
-from fsljax.semantics.keyed import read_keyed, rows_for
+from fsljax.runs import load_record
+from fsljax.semantics.conventions import Conventions
 from fsljax.semantics.knowledge import Knowledge
 from fsljax.semantics.vectors import class_vectors, uses_names
 from fsljax.settings import uses_attributes
+from fsljax.workdirs import CLASSES_FILE
 
 
 def describe_classes(
@@ -30,19 +31,20 @@ def describe_classes(
     trained = load_npz(run / CLASSES_FILE)
     row_of = {class_id: row for row, class_id in enumerate(trained["classes"].tolist())}
     record = load_record(run)
-    from_vectors, orders = record["from_vectors"], record["columns"]
+    from_vectors, conventions = record["from_vectors"], Conventions.from_record(record)
 
     def vectors(kind: str) -> np.ndarray:
         settings = encoder.config.semantics
         paths, encoders = as_tuple(settings.path), as_tuple(settings.encoder)
         if attributes and not (semantics and kind in from_vectors):
-            found = rows_for(read_keyed(Path(attributes).expanduser(), orders), classes)
+            found = conventions.rows(conventions.read(Path(attributes).expanduser()), classes)
         elif semantics:
-            found = class_vectors(classes, [semantics], encoders, names, orders=orders)
+            found = class_vectors(classes, [semantics], encoders, names, conventions=conventions)
         elif not names and kind in trained and row_of.keys() >= set(classes):
             found = trained[kind][[row_of[class_id] for class_id in classes]]
         elif kind in from_vectors and not any(Path(path).suffix.lower() == ".npy" for path in paths):
-            found = class_vectors(classes, paths or (() if encoders else ("glove",)), encoders, names, orders=orders)
+            paths = paths or (() if encoders else ("glove",))
+            found = class_vectors(classes, paths, encoders, names, conventions=conventions)
         else:
             raise InputError(
                 f"the run's class vectors cannot be made from names such as {listed(classes, 3)}: pass --attributes or "

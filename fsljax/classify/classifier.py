@@ -5,7 +5,7 @@ import functools
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,12 +16,13 @@ from fsljax.batching import in_groups
 from fsljax.classify.calibration import calibration_error, fit_temperature, softmax
 from fsljax.classify.class_knowledge import describe_classes
 from fsljax.classify.encoder import Encoder
-from fsljax.classify.inputs import ImageLike, Labelled, gather_images, gather_labelled
-from fsljax.config import from_record, to_record
+from fsljax.classify.inputs import ImageLike, Labelled, gather_images, gather_labelled, input_files
+from fsljax.config import from_record
 from fsljax.data.images import unreadable
 from fsljax.errors import InputError, listed, reading
 from fsljax.models.few_shot import FewShotModel, Variables
-from fsljax.models.task import Task
+from fsljax.models.task import Task, are_sound, unsound_logits
+from fsljax.outputs import check_output, write_output
 from fsljax.semantics.knowledge import Knowledge
 
 _MOST_FOLDS = 50
@@ -63,6 +64,7 @@ class Classifier:
     knowledge: Knowledge
     temperature: float = 1.0
     unreadable: dict[str, str] = dataclasses.field(default_factory=dict)  # Support images that were left out.
+    inputs: list[str | Path] = dataclasses.field(default_factory=list)  # Files that `save` must not replace.
 
     @classmethod
     def fit(
@@ -86,7 +88,7 @@ class Classifier:
             attributes: for a run trained on attributes, a table of them by class.
             skip_unreadable: list unreadable images in `unreadable`, and do not raise.
         """
-        by_class, _ = gather_labelled(support, labels)
+        by_class, table = gather_labelled(support, labels)
         classes, encoder, run = list(by_class), Encoder.load(model), None if model is None else Path(model).expanduser()
         knowledge = describe_classes(encoder, run, classes, str(names), str(semantics), str(attributes))
         paths = [name for images in by_class.values() for name in images.names]
@@ -106,6 +108,7 @@ class Classifier:
         fitted = cls(
             encoder, classes, [paths[at] for at in kept], numbers[kept], stacked, knowledge, unreadable=problems
         )
+        fitted.inputs = [*paths, *input_files(model, [table, names, semantics, attributes])]
         fitted.temperature = fit_temperature(fitted.held_out.logits, fitted.labels[fitted.held_out.rows])
         return fitted
 
@@ -135,7 +138,10 @@ class Classifier:
         results = [np.zeros((0, len(self.classes)), np.float32)]
         for batch in in_groups(queries, size):
             results.append(np.asarray(_classify(model, self._head_variables, task._replace(query=batch))))  # type: ignore[arg-type]
-        return np.concatenate(results)[: len(queries)]
+        logits = np.concatenate(results)[: len(queries)]
+        if not are_sound(logits):  # type: ignore[arg-type]
+            raise unsound_logits("for these images")
+        return logits
 
     def probabilities(self, logits: Float[np.ndarray, "n way"]) -> Float[np.ndarray, "n way"]:
         return softmax(logits / self.temperature)
@@ -176,16 +182,17 @@ class Classifier:
         return Task(*jax.device_put((support, support[:0, 0], mask, self.knowledge.semantics, attributes)))
 
     def save(self, path: str | Path) -> None:
-        """One safetensors file with all that predicting needs, the backbone included."""
+        """One safetensors file with all that predicting needs, the backbone included, and no absolute path."""
+        check_output(Path(path), self.inputs)
         known = {kind: values for kind, values in self.knowledge._asdict().items() if values is not None}
         arrays = {
             **self.encoder.variables,
             "support": {"labels": self.labels, "features": self.features},
             "known": known,
         }
-        config = to_record(self.encoder.config)
-        facts = {"classes": self.classes, "paths": self.paths, "temperature": self.temperature, "config": config}
-        weights.save_weights(Path(path).expanduser(), arrays, classifier=json.dumps(facts))
+        config, paths = _without_folders(self.encoder.config.to_dict()), list(map(_relative, self.paths))
+        facts = {"classes": self.classes, "paths": paths, "temperature": self.temperature, "config": config}
+        write_output(Path(path), weights.to_bytes(arrays, classifier=json.dumps(facts)))
 
     @classmethod
     def load(cls, path: str | Path) -> "Classifier":
@@ -204,3 +211,18 @@ class Classifier:
                 knowledge=Knowledge(**known),
                 temperature=facts["temperature"],
             )
+
+
+def _relative(path: str) -> str:
+    """A path that leaves the working directory keeps only its file and that file's folder."""
+    parts = Path(path).parts
+    leaves = Path(path).is_absolute() or ".." in parts
+    return "/".join([part for part in parts[1:] if part != ".."][-2:]) if leaves else path
+
+
+def _without_folders(setting: Any) -> Any:
+    if isinstance(setting, dict):
+        return {key: _without_folders(value) for key, value in setting.items()}
+    if isinstance(setting, tuple | list):
+        return [_without_folders(value) for value in setting]
+    return Path(setting).name if isinstance(setting, str) and Path(setting).is_absolute() else setting

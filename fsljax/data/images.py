@@ -1,19 +1,23 @@
 """Decoding and resizing. Worker processes import this file, so it stays free of JAX."""
 
+import contextlib
 import hashlib
 import importlib.util
 import io
 import os
+import signal
+import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
-from fsljax.batching import results_in_order
+from fsljax.batching import results_in_order, thread_pool
+from fsljax.data.pixels import MOST_PIXELS, as_seen, from_array
 from fsljax.errors import InputError, missing_extra
 from fsljax.progress import progress
 
@@ -30,11 +34,6 @@ class Boxed(NamedTuple):
 
 Encoded = str | bytes | np.ndarray  # A path, a file's content, or RGB pixels.
 
-MOST_PIXELS = 120_000_000
-_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff"),
-    *(".bmp", ".gif", ".ppm", ".pgm", ".avif", ".heic", ".heif"),
-)
 # Pillow knows more, but some of its readers start other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 _BATCH_BYTES = 4 << 20
@@ -82,41 +81,9 @@ class Decoded(NamedTuple):
     problems: dict[int, str]  # Why the image at that position is unreadable. Its pixels are zero.
 
 
-def is_clutter(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
-
-
-def is_image_name(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES) and not is_clutter(name)
-
-
-def subfolders(folder: Path) -> list[Path]:
-    with os.scandir(folder) as entries:
-        return sorted(Path(entry.path) for entry in entries if entry.is_dir() and not is_clutter(entry.name))
-
-
-def find_images(folder: Path | str, _above: tuple[str, ...] = ()) -> list[str]:
-    """Every image below `folder`, in sorted order. One with a strange extension counts by its content."""
-    real = os.path.realpath(folder)
-    if real in _above:  # A link that leads back up.
-        return []
-    found = []
-    with os.scandir(folder) as entries:
-        for entry in sorted(entries, key=lambda entry: entry.name):
-            if is_clutter(entry.name):
-                continue
-            if entry.is_dir():
-                found += find_images(entry.path, (*_above, real))
-            elif is_image_name(entry.name) or _starts_as_image(entry):
-                found.append(entry.path)
-    return found
-
-
-def _starts_as_image(entry: os.DirEntry[str]) -> bool:
-    if not entry.is_file():
-        return False
+def starts_as_image(path: str) -> bool:
     try:
-        with Image.open(entry.path, formats=_FORMATS):
+        with Image.open(path, formats=_FORMATS):
             return True
     except Image.DecompressionBombError:
         return True
@@ -129,26 +96,9 @@ def open_image(encoded: Encoded | Boxed) -> Image.Image:
         image, (_, left, top, width, height) = open_image(encoded.path), encoded
         return image.crop((max(left, 0), max(top, 0), min(left + width, image.width), min(top + height, image.height)))
     if isinstance(encoded, np.ndarray):
-        if encoded.dtype not in (np.uint8, np.uint16):
-            raise ValueError(f"its pixels are {encoded.dtype}, and must be uint8")
-        return as_seen(Image.fromarray(encoded))
-    return as_seen(_open_file(encoded if isinstance(encoded, bytes) else Path(encoded).read_bytes()))
-
-
-def as_seen(image: Image.Image) -> Image.Image:
-    """The image as a viewer shows it: upright, 8-bit RGB, on white where it is transparent."""
-    if image.width * image.height > MOST_PIXELS:
-        raise ValueError(f"its {image.width}×{image.height} pixels are over the limit of {MOST_PIXELS:,}")
-    image.load()  # Only then does a PNG know its metadata.
-    if image.format == "TIFF" or not {"exif", "xmp"}.isdisjoint(image.info):
-        image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255.
-        image = Image.fromarray(np.clip(np.rint(np.asarray(image) / 257), 0, 255).astype(np.uint8))
-    if image.mode == "F":
-        raise ValueError("its floating-point pixels have no set range, so save it with 8 or 16 bits")
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+        return as_seen(from_array(encoded))
+    content = encoded if isinstance(encoded, bytes) else Path(encoded).read_bytes()
+    return as_seen(_open_file(content), reopen=lambda: _open_file(content))
 
 
 def _open_file(content: bytes) -> Image.Image:
@@ -168,6 +118,7 @@ def decode(items: Sequence[Encoded | Boxed], resize: Resize) -> Decoded:
     pixels = np.zeros((len(items), resize.size, resize.size, 3), np.uint8)
     sizes, problems = np.ones((len(items), 2), np.int32), {}
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MOST_PIXELS is the limit here.
+    warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # About malformed EXIF.
     for position, item in enumerate(items):
         try:
             if (
@@ -192,11 +143,33 @@ def decode_in_batches(item_at: Callable[[int], Encoded | Boxed], count: int, res
     size, cores = max(1, _BATCH_BYTES // (3 * resize.size**2)), loky.cpu_count()
     in_processes = count >= _PROCESSES_FROM and not isinstance(item_at(0), np.ndarray)
     batches = ([item_at(index) for index in range(start, min(start + size, count))] for start in range(0, count, size))
-    with ThreadPoolExecutor(cores) as threads, progress("decoding", count) as bar:
-        pool = loky.get_reusable_executor(cores) if in_processes else threads
-        for decoded in results_in_order((pool.submit(decode, batch, resize) for batch in batches), 3 * cores):
-            bar.update(len(decoded.pixels))
-            yield decoded
+    with thread_pool(cores) as threads, progress("decoding", count) as bar:
+        pool = threads
+        if in_processes:
+            pool = loky.get_reusable_executor(cores, initializer=_follow_parent, initargs=(os.getpid(),))
+        try:
+            for decoded in results_in_order((pool.submit(decode, batch, resize) for batch in batches), 3 * cores):
+                bar.update(len(decoded.pixels))
+                yield decoded
+        except KeyboardInterrupt:
+            if in_processes:
+                pool.shutdown(kill_workers=True)  # type: ignore[call-arg]
+            raise
+
+
+def _follow_parent(parent: int) -> None:
+    """In a worker: leaves Ctrl-C to the parent, and ends when the parent has, however that ended."""
+    import psutil
+
+    def watch() -> None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def unreadable(name: str, problem: str) -> InputError:

@@ -1,6 +1,7 @@
 """What every layout is turned into before anything is decoded."""
 
 import dataclasses
+import os
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -38,6 +39,7 @@ class Keyed(NamedTuple):
     values: np.ndarray  # [keys, width]
     columns: Sequence[str] = ()
     by_image: bool = False
+    from_user: bool = False  # A data set's own attributes have known units, and a user's file does not.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +50,9 @@ class Source:
     read: Callable[[str], Listing]  # Called only when the store lacks the split.
     attributes: Callable[[], Keyed] | None = None
     synthetic: bool = False
+    drawn_split: bool = False  # Its classes were split at random, since they came with no split.
+    own_order: Sequence[str] = ()  # The classes by the split that they came with, which `data.split` may replace.
+    benchmark: str | None = None  # What the layout suggests, for classes that have numbers and no names.
     cropped_to_boxes: Callable[[], "Source"] | None = None
 
 
@@ -58,11 +63,12 @@ def from_files(
     attributes: Callable[[], Keyed] | None = None,
 ) -> Source:
     """A source of image files, given by split and then by class. Their names are relative to `root`."""
+    prefix = f"{root}{os.sep}"
 
     def read(split: str) -> Listing:
         pairs = [(class_id, path) for class_id, paths in files[split].items() for path in sorted(paths)]
         class_ids, paths = zip(*pairs, strict=True)
-        return Listing(class_ids, [path.removeprefix(f"{root}/") for path in paths], paths)
+        return Listing(class_ids, [relative_name(path, prefix) for path in paths], paths)
 
     groups = [(split, class_id, paths) for split, classes in files.items() for class_id, paths in classes.items()]
     try:
@@ -72,6 +78,16 @@ def from_files(
     return Source(layout, tuple(split for split in SPLITS if files.get(split)), state, read, attributes)
 
 
+def relative_name(path: str, prefix: str) -> str:
+    """With forward slashes on every system, as tables and results have them."""
+    return path.removeprefix(prefix).replace(os.sep, "/")
+
+
+def is_drawn(class_ids: Iterable[str], rule: str) -> bool:
+    """Whether this rule splits these classes at random."""
+    return rule.isdigit() or (rule == "auto" and not benchmarks.recognise(class_ids))
+
+
 def assign_splits(class_ids: Iterable[str], rule: str) -> dict[str, list[str]]:
     """Splits classes that come without a split, by the rule in `data.split`."""
     ids = sorted(class_ids)
@@ -79,10 +95,10 @@ def assign_splits(class_ids: Iterable[str], rule: str) -> dict[str, list[str]]:
         split_of = dict.fromkeys(ids, "test")
     elif rule in benchmarks.TITLES:
         split_of = benchmarks.split_of(rule)
-    elif rule == "auto" and (benchmark := benchmarks.recognise(ids)):
-        split_of = benchmarks.split_of(benchmark)
-    elif rule == "auto" or rule.isdigit():
+    elif is_drawn(ids, rule):
         split_of = _random_split(ids, seed=0 if rule == "auto" else int(rule))
+    elif rule == "auto":
+        split_of = benchmarks.split_of(str(benchmarks.recognise(ids)))
     else:
         split_of = _read_split(Path(rule).expanduser(), ids)
     splits = {split: [class_id for class_id in ids if split_of.get(class_id) == split] for split in SPLITS}

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +61,24 @@ class Dataset:
         for benchmark in benchmarks.TITLES:
             if all(ids == benchmarks.classes_of(benchmark)[split].keys() for split, ids in classes.items()):
                 return benchmark
+        suggested = self.source.benchmark
+        if suggested and all(
+            len(ids) == len(benchmarks.classes_of(suggested)[split]) for split, ids in classes.items()
+        ):
+            return suggested
         return None
+
+    def row_orders(self) -> list[Sequence[str]]:
+        """The orders of classes that an array with a row for each may have. A random split gives none."""
+        ids = [class_id for split in self.splits for class_id in split.classes]
+        standard = [
+            [class_id for names in benchmarks.classes_of(benchmark).values() for class_id in sorted(names)]
+            for benchmark in benchmarks.TITLES
+            if benchmarks.split_of(benchmark).keys() >= set(ids)
+        ]
+        if self.source.own_order:
+            return [self.source.own_order, *standard]
+        return [*standard] if self.source.drawn_split else [*standard, ids]
 
     def for_cropping(self, split: str, times: float) -> Split:
         """The whole of each image for random crops to draw on, up to `times` larger where the source is."""

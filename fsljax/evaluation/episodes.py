@@ -1,11 +1,12 @@
 """Scoring many episodes a dispatch, on items that are already embedded."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from fsljax import devices
 from fsljax.batching import even_share, in_groups
@@ -14,6 +15,7 @@ from fsljax.data.feeds import Chunk, Feed, make_feed
 from fsljax.data.store import Split
 from fsljax.evaluation.embedding import embed_split
 from fsljax.models.few_shot import FewShotModel, Variables
+from fsljax.models.task import are_sound, unsound_logits
 from fsljax.progress import progress
 from fsljax.semantics.knowledge import Knowledge, make_task, query_labels
 from fsljax.weights import for_classifying
@@ -22,12 +24,21 @@ TRAIN_STREAM, VALIDATION_STREAM, TEST_STREAM = range(3)
 
 _BYTES_PER_BATCH = {"cpu": 1 << 20, "accelerator": 128 << 20}  # On a CPU, what stays in the cache.
 _BYTES_PER_DISPATCH = 128 << 20
+_QUERY_ORDERS = 1021
 _IMAGE_EXPANSION = 100  # Activations over pixel bytes, where the backbone runs for each episode.
 
 
 class Outcome(NamedTuple):
     accuracies: Float[np.ndarray, " episodes"]
     attention: Float[np.ndarray, "episodes way shot"] | None
+
+
+def _query_order(shape: EpisodeShape, episode: Episodes) -> Int[Array, " queries"]:
+    """Shuffled, so that a query's place says nothing of its class. A table of orders is cheaper than sorting."""
+    in_order = np.tile(np.arange(shape.way * shape.query, dtype=np.int32), (_QUERY_ORDERS, 1))
+    orders = np.random.default_rng(0).permuted(in_order, axis=1)
+    checksum = (episode.rows * jnp.arange(len(episode.rows))).sum()
+    return jnp.asarray(orders)[checksum % _QUERY_ORDERS]
 
 
 @functools.partial(devices.jit, static_argnums=(0, 1))
@@ -44,10 +55,13 @@ def _score_chunk(
         terms = model.apply(variables, knowledge.semantics, chunk.take(chunk.positions[0, 0]), method="class_terms")
 
     def score(positions: Array, episode: Episodes) -> Outcome:
+        order, shots = _query_order(shape, episode), shape.way * shape.shot
+        positions = jnp.concatenate([positions[:shots], positions[shots:][order]])
         task = make_task(shape, episode, knowledge, lambda part: chunk.take(positions[part]), train=False)
         task = task._replace(class_terms=jax.tree.map(lambda term: term[episode.classes], terms))
-        scores = model.apply(variables, task, method="classify")
-        return Outcome((scores.logits.argmax(-1) == query_labels(shape)).mean(), scores.attention)  # type: ignore[union-attr]
+        scores: Any = model.apply(variables, task, method="classify")
+        accuracy = (scores.logits.argmax(-1) == query_labels(shape)[order]).mean()
+        return Outcome(jnp.where(are_sound(scores.logits), accuracy, jnp.nan), scores.attention)  # type: ignore[arg-type]
 
     return jax.lax.map(lambda batch: jax.vmap(score)(*devices.spread(batch)), (chunk.positions, episodes))
 
@@ -77,9 +91,12 @@ def score_episodes(
     )
     outcomes = list(progress("episodes", len(classes), devices.ahead(dispatches, 2), unit_scale=steps * batch))
     padded = len(classes) * steps * batch
-    return jax.tree.map(
+    outcome = jax.tree.map(
         lambda *parts: np.stack(parts).reshape(padded, *parts[0].shape[2:])[:count], *jax.device_get(outcomes)
     )
+    if broken := np.isnan(outcome.accuracies).sum():
+        raise unsound_logits(f"in {broken:,} of {count:,} episodes")
+    return outcome
 
 
 class Trial:

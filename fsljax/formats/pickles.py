@@ -37,6 +37,13 @@ class _Array:
         self.values = _from_buffer(data, data_type, shape, "F" if fortran else "C").values
 
 
+class _Settings:
+    """Stands in for the `argparse.Namespace` that training scripts save beside their weights, and drops it."""
+
+    def __setstate__(self, _state: object) -> None:
+        pass
+
+
 def _from_buffer(data: bytes | str, data_type: _DataType, shape: tuple[int, ...], order: Any) -> _Array:
     raw = data.encode("latin1") if isinstance(data, str) else data
     array = _Array()
@@ -54,6 +61,7 @@ def _latin1(text: str, _encoding: str) -> bytes:
 
 _ALLOWED: dict[str, Callable[..., Any]] = {
     "collections.OrderedDict": collections.OrderedDict,
+    "argparse.Namespace": _Settings,
     "_codecs.encode": _latin1,
     "numpy.dtype": _DataType,
     "numpy.ndarray": _Array,
@@ -76,6 +84,8 @@ class _Unpickler(pickle._Unpickler):
             raise ValueError(f"it names {qualified}, which is refused: only plain data and arrays are loaded")
         found = self.allowed[qualified]
         # A fresh wrapper, because a pickle can set attributes on whatever it is handed.
+        if found is _Settings:
+            return type("Settings", (_Settings,), {})
         return (lambda *arguments: found(*arguments)) if callable(found) else found
 
 

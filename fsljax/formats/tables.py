@@ -1,20 +1,26 @@
 """CSV and TSV tables as people save them, and tables that spreadsheets open safely."""
 
+import contextlib
 import csv
 import dataclasses
 import io
+import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from fsljax.errors import InputError, listed, reading
-from fsljax.files import write_atomically
 
 _MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")
+_END = "\0"  # A last line that no table holds. A quote that is never closed swallows it.
+
+
+class MissingColumn(InputError):
+    """The table is not of the kind that was asked for."""
 
 
 class Row(NamedTuple):
@@ -41,10 +47,14 @@ class Table:
         """The cells of a column that must be there and be filled in."""
         index = self.find(*names)
         if index is None:
-            raise InputError(f"{self.path} needs a column '{names[0]}', and has {listed(self.header)}")
+            raise MissingColumn(
+                f"{self.path} needs a column '{names[0]}', and has {listed(self.header, 10)}: rename one"
+            )
         for row in self.rows:
             if not row.cells[index]:
                 raise self.error(row, f"the column '{self.header[index]}' is empty")
+            if "\n" in row.cells[index]:
+                raise self.error(row, f"a quote in the column '{self.header[index]}' is not closed on its line")
         return [row.cells[index] for row in self.rows]
 
     def keys(self, *names: str) -> list[str]:
@@ -88,19 +98,70 @@ class Table:
         return InputError(f"{self.path}, line {row.line}: {problem}")
 
 
-def read_table(path: Path, key_names: Sequence[str]) -> Table:
-    """Reads a UTF-8 table. Its header is the first row with a column in `key_names` and one more."""
-    with reading(path, "a CSV table in UTF-8"):
-        text = path.read_text(encoding="utf-8-sig")
-        if "\0" in text:
-            raise ValueError("it holds NUL characters")
-        for delimiter in ",;\t":
-            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-            rows = (Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-            header = next((row.cells for row in rows if _is_header(row.cells, key_names)), None)
-            if header:
-                return _with_named_columns(Table(path, header, [row for row in rows if any(row.cells)], delimiter))
-    raise InputError(f"{path} needs a header row with a column '{key_names[0]}' and at least one more")
+def read_table(path: Path, key_names: Sequence[str], *, trailing_numbers: bool = False) -> Table:
+    """Reads a UTF-8 table. Its header is the first row with a column in `key_names` and one more.
+
+    With `trailing_numbers`, every row may end in numbers that the header does not name.
+    """
+    text, first_rows = _read_text(path), []
+    for delimiter in ",;\t":
+        rows = _rows(path, text, delimiter)
+        for row in rows:
+            if _is_header(row.cells, key_names):
+                body = [row for row in rows if any(row.cells)]
+                if not body:
+                    raise MissingColumn(f"{path} has no rows under its header")
+                body = _without_trailing_numbers(body, len(row.cells)) if trailing_numbers else body
+                return _with_named_columns(Table(path, row.cells, body, delimiter))
+        first_rows.append(next((row.cells for row in _rows(path, text, delimiter) if any(row.cells)), []))
+    widest = max(first_rows, key=len)
+    found = listed(widest, 10) or "nothing"
+    raise MissingColumn(
+        f"{path} needs a header row with a column '{key_names[0]}' and one more, and starts with {found}"
+    )
+
+
+def read_json_lines(path: Path) -> Table:
+    """One object a line, whose keys are the columns."""
+    with reading(path, "JSON lines"):
+        lines = enumerate(_read_text(path).split("\n"), 1)
+        objects = {number: json.loads(line) for number, line in lines if line.strip()}
+        header = list(dict.fromkeys(key for fields in objects.values() for key in fields))
+        rows = [
+            Row(number, ["" if fields.get(key) is None else str(fields[key]).strip() for key in header])
+            for number, fields in objects.items()
+        ]
+    return Table(path, header, rows, ",")
+
+
+def _read_text(path: Path) -> str:
+    with reading(path, "a table"):
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            text = _END
+    if _END in text:
+        raise InputError(f'{path} is not UTF-8 text: save it as UTF-8 (in Excel, choose the file type "CSV UTF-8")')
+    return text
+
+
+def _rows(path: Path, text: str, delimiter: str) -> Iterator[Row]:
+    reader, line = csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=delimiter, skipinitialspace=True), 1
+    with contextlib.suppress(csv.Error):  # A cell past the reader's limit, which is the same fault.
+        for cells in reader:
+            if cells == [_END]:
+                return
+            if cells and cells[-1].endswith(_END):
+                break
+            yield Row(line, [cell.strip() for cell in cells])
+            line = reader.line_num + 1
+    raise InputError(f"{path}, line {line}: a quote opens here and is never closed: close it or remove it")
+
+
+def _without_trailing_numbers(rows: list[Row], width: int) -> list[Row]:
+    if all(row.cells[width:] and all(map(str.isdecimal, row.cells[width:])) for row in rows):
+        return [Row(row.line, row.cells[:width]) for row in rows]
+    return rows
 
 
 def _is_header(cells: list[str], key_names: Sequence[str]) -> bool:
@@ -109,8 +170,6 @@ def _is_header(cells: list[str], key_names: Sequence[str]) -> bool:
 
 def _with_named_columns(table: Table) -> Table:
     """Drops the columns without a name: a spreadsheet's empty margins, or the index that pandas adds."""
-    if not table.rows:
-        raise InputError(f"{table.path} has no rows under its header")
     named = [index for index, name in enumerate(table.header) if name]
     unnamed = [index for index, name in enumerate(table.header) if not name and index > named[0]]
     rows = []
@@ -122,10 +181,10 @@ def _with_named_columns(table: Table) -> Table:
     return dataclasses.replace(table, header=[table.header[index] for index in named], rows=rows)
 
 
-def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows([_as_inert(cell) for cell in row] for row in [header, *rows])
-    write_atomically(path, text.getvalue().encode(errors="backslashreplace"))
+    return text.getvalue().encode(errors="backslashreplace")
 
 
 def _as_inert(cell: object) -> object:

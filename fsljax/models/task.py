@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
+from fsljax.errors import InputError
+
 
 class Task(NamedTuple):
     """One episode. Items are images, then feature maps, then vectors, as they pass through a model."""
@@ -47,3 +49,15 @@ class Scores(NamedTuple):
     extra_loss: Float[Array, ""] | float = 0.0
     attention: Float[Array, "way shot"] | None = None  # Each shot's weight in its prototype.
     query_attributes: Float[Array, "queries attribute"] | None = None  # As ASL predicts them.
+
+
+def are_sound(logits: Float[Array, "queries way"]) -> Bool[Array, ""]:
+    """Whether every query has a likeliest class. Minus infinity may rule out the others."""
+    return (logits < jnp.inf).all() & (logits > -jnp.inf).any(-1).all()
+
+
+def unsound_logits(where: str) -> InputError:
+    return InputError(
+        f"the model's logits are NaN or infinite {where}, so there is no result: "
+        "look for huge features or weights, or a division by zero in the head"
+    )

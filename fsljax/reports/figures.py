@@ -15,12 +15,13 @@ from fsljax.data.store import Split
 Examples = Mapping[str, np.ndarray]
 
 _RIGHT, _WRONG = "#2a6fb0", "#e08a00"
+PNG_SIGNATURE = b"Software\0fsljax"
 _LINE_STYLES = ("-", "--", ":")
 
 
 def _png(figure: Figure) -> bytes:
     content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=100, bbox_inches="tight")
+    figure.savefig(content, format="png", dpi=100, bbox_inches="tight", metadata={"Software": "fsljax"})
     return content.getvalue()
 
 

@@ -9,8 +9,6 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from fsljax.files import write_atomically
-
 
 def _data_url(picture: bytes | np.ndarray) -> str:
     """For a PNG file's content, or for pixels. Photographs are far smaller as JPEG."""
@@ -24,8 +22,8 @@ def _data_url(picture: bytes | np.ndarray) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
+def render_page(template: str, **values: Any) -> bytes:
     loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["data_url"] = _data_url
-    write_atomically(path, environment.get_template(template).render(values).encode(errors="backslashreplace"))
+    return environment.get_template(template).render(values).encode(errors="backslashreplace")

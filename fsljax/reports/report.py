@@ -9,17 +9,21 @@ import numpy as np
 
 from fsljax.catalog import method_name
 from fsljax.errors import InputError
-from fsljax.files import read_record, write_atomically
+from fsljax.files import local_path, read_record
 from fsljax.formats.arrays import load_npz
+from fsljax.outputs import check_output, has_signature, write_output
 from fsljax.reports import figures
-from fsljax.reports.pages import write_page
-from fsljax.reports.tables import TABLE_SUFFIX, Record, to_grid, write_formats
+from fsljax.reports.pages import render_page
+from fsljax.reports.tables import Record, in_each_format, to_grid
+from fsljax.workdirs import TABLE_SUFFIX
 
 _STRONGEST_ATTRIBUTES = 5
+_TITLE = "fsljax: "
 
 
-def write_report(folder: Path) -> Path:
+def write_report(folder: str | Path) -> Path:
     """Writes `report/index.html`, with its tables and figures as files beside it."""
+    folder = local_path(folder)
     tables = {
         path.name.removesuffix(TABLE_SUFFIX): read_record(path) for path in sorted(folder.glob(f"*{TABLE_SUFFIX}"))
     }
@@ -27,18 +31,32 @@ def write_report(folder: Path) -> Path:
         tables["results"] = _run_as_table(folder)
     if not tables:
         raise InputError(f"{folder} holds no finished run or table: name a workdir of `fsljax train` or `reproduce`")
-    out, sections = folder / "report", []
+    files: dict[str, bytes] = {}
+    sections = []
     for name, record in tables.items():
-        write_formats(record, out / name)
+        files |= in_each_format(record, name)
         groups, shown = [], []
         for label, column in record["measured"].items():
             runs = {row: folder / cell["runs"][0] for row, cell in column["cells"].items() if "runs" in cell}
             if runs and runs not in shown:  # Validation and test columns share their runs.
                 shown.append(runs)
-                groups.append({"label": column.get("label", label), **_figures(runs, out, f"{name} {label}")})
+                groups.append({"label": column.get("label", label), **_figures(runs, files, f"{name} {label}")})
         sections.append({"grid": to_grid(record), "groups": groups})
-    write_page(out / "index.html", "report.html", title=f"fsljax: {folder.resolve().name}", sections=sections)
-    return out / "index.html"
+    page = render_page("report.html", title=_TITLE + folder.resolve().name, sections=sections)
+    return _write(folder / "report", {"index.html": page, **files})
+
+
+def _write(out: Path, files: Mapping[str, bytes]) -> Path:
+    """The page comes first, since it marks the files beside it as an earlier report's."""
+    index = out / "index.html"
+    is_ours = index.is_file() and has_signature(index, f"<title>{_TITLE}".encode())
+    for name in files:
+        if (out / name).exists() and not is_ours:
+            raise InputError(f"{out / name} is not from an earlier report, and would be overwritten: move it")
+        check_output(out / name)
+    for name, content in files.items():
+        write_output(out / name, content)
+    return index
 
 
 def _run_as_table(folder: Path) -> Record:
@@ -47,7 +65,7 @@ def _run_as_table(folder: Path) -> Record:
     if "baseline" in results:
         runs = {results["baseline"]["head"]: f"baseline-{results['baseline']['head']}", **runs}
     setup = f"{results['data']['layout']}; {config['model']['backbone']}; {results['device']}"
-    measured: Record = {split: {"setup": setup, "cells": {}} for split in ("test", "val")}
+    measured: Record = {split: {"setup": setup, "cells": {}} for split in ("test", "val") if split in results}
     runs = {method_name(head, config["model"]["attention"]): run for head, run in runs.items()}
     for head, run in runs.items():
         found = read_record(folder / run / "results.json")
@@ -62,9 +80,11 @@ def _run_as_table(folder: Path) -> Record:
     return {"title": title, "note": "", "columns": list(measured), "rows": rows, "measured": measured}
 
 
-def _figures(runs: Mapping[str, Path], out: Path, prefix: str) -> dict[str, Any]:
+def _figures(runs: Mapping[str, Path], files: dict[str, bytes], prefix: str) -> dict[str, Any]:
+    """The figures for the page. Each is added to `files` too."""
+
     def saved(name: str, png: bytes) -> bytes:
-        write_atomically(out / (re.sub(r"[^a-z0-9]+", "-", f"{prefix} {name}".lower()) + ".png"), png)
+        files[re.sub(r"[^a-z0-9]+", "-", f"{prefix} {name}".lower()) + ".png"] = png
         return png
 
     results = {label: read_record(run / "results.json") for label, run in runs.items()}

@@ -1,15 +1,12 @@
 """A measured table as text: Markdown, LaTeX and CSV."""
 
 import re
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from fsljax.files import write_atomically
-from fsljax.formats.tables import write_table
+from fsljax.formats.tables import to_csv
 
 Record = dict[str, Any]
 
-TABLE_SUFFIX = ".table.json"
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -81,11 +78,9 @@ def to_latex(grid: Grid) -> str:
     return "\n".join([*opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", r"\end{table}", ""])
 
 
-def write_formats(record: Record, stem: Path) -> None:
-    """The CSV has one line a cell, with numbers as numbers."""
+def in_each_format(record: Record, name: str) -> dict[str, bytes]:
+    """By file name. The CSV has one line a cell, with numbers as numbers."""
     grid, numbers = to_grid(record), ("accuracy", "ci95", "gain", "gain_ci95")
-    write_atomically(stem.with_suffix(".md"), to_markdown(grid))
-    write_atomically(stem.with_suffix(".tex"), to_latex(grid))
     lines = []
     for row in record["rows"]:
         for column in record["columns"]:
@@ -101,4 +96,8 @@ def write_formats(record: Record, stem: Path) -> None:
                     row["published"].get(column, ""),
                 ]
             )
-    write_table(stem.with_suffix(".csv"), ["method", "column", *numbers, "against", "cost", "published"], lines)
+    return {
+        f"{name}.md": to_markdown(grid).encode(),
+        f"{name}.tex": to_latex(grid).encode(),
+        f"{name}.csv": to_csv(["method", "column", *numbers, "against", "cost", "published"], lines),
+    }

@@ -1,6 +1,8 @@
 """Class vectors from GloVe, read as a stream that keeps only the words needed."""
 
 import contextlib
+import gzip
+import json
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -23,39 +25,46 @@ def download_glove() -> Path:
     return download("stanfordnlp/glove", "glove.840B.300d.zip", otherwise=_OTHER_WAYS)
 
 
-def embed_names(path: Path, names: Mapping[str, str]) -> np.ndarray:
+def embed_names(path: Path, names: Mapping[str, str], *, literal: bool = False) -> np.ndarray:
     """For each class, the mean over the words of its first synonym that has any known word.
 
-    Names are tried as written, and then in lower case.
+    Each word is tried as written, and then in lower case. With `literal`, only a whole name falls back.
     """
-    choices = {
-        class_id: [synonym.split() for text in (name, name.lower()) for synonym in text.split(",")]
-        for class_id, name in names.items()
-    }
+    words = {word for name in names.values() for word in f"{name} {name.lower()}".replace(",", " ").split()}
+    vectors, means, dropped, unknown = _word_vectors(path, words), [], [], []
+    for class_id, name in names.items():
+        for synonym in (f"{name},{name.lower()}" if literal else name).split(","):
+            spelled = [word if literal or word in vectors else word.lower() for word in synonym.split()]
+            if known := [vectors[word] for word in spelled if word in vectors]:
+                means.append(np.mean(known, 0))
+                dropped += [f"'{word}' in {class_id}" for word in spelled if word not in vectors]
+                break
+        else:
+            unknown.append(f"{class_id} ('{name}')")
+    other_names = "give other names in a CSV with the columns class,name and pass --config.semantics.names=FILE"
+    if unknown:
+        raise InputError(f"{path} knows no word in the names of {listed(unknown)}: {other_names} (or --names FILE)")
+    if dropped:
+        log.warning(f"Warning: {path} lacks these words, which are left out: {listed(dropped, 20)}")
+    return np.stack(means)
 
+
+def _word_vectors(path: Path, words: set[str]) -> dict[str, np.ndarray]:
     def build(folder: Path) -> None:
         log.info(f"Reading word vectors from {path}")
-        vectors = _read_words(path, {word for synonyms in choices.values() for words in synonyms for word in words})
-        known = {
-            class_id: next(filter(None, ([vectors[w] for w in words if w in vectors] for words in synonyms)), None)
-            for class_id, synonyms in choices.items()
-        }
-        if unknown := [f"{class_id} ('{names[class_id]}')" for class_id, found in known.items() if not found]:
-            raise InputError(
-                f"{path} knows no word in the names of {listed(unknown)}: give other names in a CSV with the "
-                "columns class,name and pass --config.semantics.names=FILE"
-            )
-        np.save(folder / "vectors.npy", np.stack([np.mean(found, 0) for found in known.values() if found]))
+        found = {word: values.tolist() for word, values in _read_words(path, words).items()}
+        (folder / "words.json").write_text(json.dumps(found), encoding="utf-8")
 
-    key = stamp([path]), list(names.items())
-    return cached("words", key, build, lambda folder: np.load(folder / "vectors.npy"))
+    key = stamp([path]), sorted(words)
+    found = cached("words", key, build, lambda folder: json.loads((folder / "words.json").read_bytes()))
+    return {word: np.array(values, np.float32) for word, values in found.items()}
 
 
 @contextlib.contextmanager
 def _open_text(path: Path) -> Iterator[IO[bytes]]:
     if path.suffix.lower() != ".zip":
-        with path.open("rb") as file:
-            yield file
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            yield file  # type: ignore[misc]
         return
     with zipfile.ZipFile(path) as archive:
         members = [name for name in archive.namelist() if name.endswith(".txt") and "__MACOSX" not in name]
@@ -71,7 +80,7 @@ def _read_words(path: Path, words: set[str]) -> dict[str, np.ndarray]:
         for line in file:
             if width < 2:  # The first line gives the width, unless it is word2vec's header of two counts.
                 line = line.removeprefix(b"\xef\xbb\xbf")
-                width = len(line.split()) - 1
+                width = len(np.array(line.split()[1:], np.float32))
             if (word := line[: line.find(b" ")]) in wanted and width > 1:
                 values = line.split()[1:]
                 if len(values) < width:

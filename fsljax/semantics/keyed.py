@@ -1,5 +1,6 @@
 """Vectors, attributes and names in files that are keyed by class or by image."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
@@ -9,38 +10,58 @@ from fsljax.data.benchmarks import name_of
 from fsljax.data.source import Keyed, finder, loosely
 from fsljax.errors import InputError, listed
 from fsljax.formats.arrays import load_npz
-from fsljax.formats.tables import read_table
+from fsljax.formats.tables import Table, read_table
+from fsljax.progress import log
 
 ColumnOrders = Sequence[Sequence[str]]
 
 _CLASS_COLUMNS = ("class", "label", "wnid")
 _IMAGE_COLUMNS = ("image", "filename", "path", "file")
+_COUNTER_NAME = re.compile(r"((class|label|image|row|category) ?)?(id|idx|index|number|no\.|nr\.?)|#|unnamed: \d+")
 
 
-def read_keyed(path: Path, orders: ColumnOrders = ()) -> Keyed:
+def read_keyed(path: Path, orders: ColumnOrders = (), *, literal: bool = False) -> Keyed:
     """A .npz with one vector for each class, or a table with a column of classes or of images.
 
     A table with the columns of one of `orders`, which a run was trained on, is read in that order.
+    Unless `literal`, a column that numbers the rows is left out.
     """
     if path.suffix.lower() == ".npz":
         arrays = load_npz(path)
         if len({array.shape for array in arrays.values()}) != 1 or next(iter(arrays.values())).ndim != 1:
             shapes = listed(f"{key} {array.shape}" for key, array in arrays.items())
             raise InputError(f"{path} must hold one vector of the same width under each class, and has {shapes}")
-        return Keyed(str(path), list(arrays), np.stack(list(arrays.values())))
+        return Keyed(str(path), list(arrays), np.stack(list(arrays.values())), from_user=True)
 
     table = read_table(path, _CLASS_COLUMNS + _IMAGE_COLUMNS)
     by_image = table.find(*_IMAGE_COLUMNS) is not None
     keys = table.keys(*(_IMAGE_COLUMNS if by_image else _CLASS_COLUMNS))
     not_values = (*_CLASS_COLUMNS, *_IMAGE_COLUMNS, "name", "description", "split")
     columns = [index for index, name in enumerate(table.header) if name.casefold() not in not_values]
+    trained_on = {loosely(name) for order in orders for name in order}
+    for index in [] if literal else [index for index in columns if loosely(table.header[index]) not in trained_on]:
+        if _numbers_the_rows(table, index):
+            log.info(f"The column '{table.header[index]}' of {path} only numbers its rows, and is left out.")
+            columns.remove(index)
     if not columns:
         raise InputError(f"{path} has no columns of numbers: a table of names belongs in semantics.names")
     place_of = {loosely(table.header[index]): index for index in columns}
     for order in orders:
         if len(order) == len(columns) == len(place_of) and place_of.keys() == set(map(loosely, order)):
             columns = [place_of[loosely(name)] for name in order]
-    return Keyed(str(path), keys, table.numbers(columns), [table.header[index] for index in columns], by_image)
+    names = [table.header[index] for index in columns]
+    return Keyed(str(path), keys, table.numbers(columns), names, by_image, from_user=True)
+
+
+def _numbers_the_rows(table: Table, column: int) -> bool:
+    """By its name, or because it counts through too many rows for that to be chance."""
+    if _COUNTER_NAME.fullmatch(loosely(table.header[column])):
+        return True
+    cells = [row.cells[column] for row in table.rows]
+    if len(cells) < 10 or not all(map(str.isdecimal, cells)):
+        return False
+    numbers = sorted(map(int, cells))
+    return numbers == list(range(numbers[0], numbers[0] + len(numbers)))
 
 
 def rows_for(keyed: Keyed, wanted: Sequence[str]) -> np.ndarray:

@@ -12,7 +12,7 @@ from flax import traverse_util
 from fsljax.batching import even_share, in_groups
 from fsljax.errors import InputError, missing_extra, reading
 from fsljax.files import cached, stamp
-from fsljax.formats.hub import download
+from fsljax.formats.hub import MissingFile, download, pinned
 from fsljax.formats.transformers import encoder_layers, read_json, read_tensors
 from fsljax.models.transformer import TextEncoder
 from fsljax.progress import log
@@ -21,16 +21,22 @@ _BATCH = 32
 _POOLING_FLAGS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}
 
 
-def encode(model: str, texts: Sequence[str]) -> np.ndarray:
-    """One vector a text. `model` is a name on the hub, where `sentence-transformers/` may be left out, or a folder."""
+def pinned_encoder(model: str) -> str:
+    """`model` is a name on the hub, where `sentence-transformers/` may be left out, or a folder."""
+    is_short = "/" not in model and not Path(model).is_dir()
+    return pinned(f"sentence-transformers/{model}" if is_short else model)
+
+
+def encode(model: str, texts: Sequence[str], *, prompted: bool = True) -> np.ndarray:
+    """One vector a text. If `prompted`, the model's default prompt goes before each."""
     try:
         import tokenizers
     except ImportError as error:
         raise missing_extra("semantics.encoder", "text") from error
-    if "/" not in model and not Path(model).is_dir():
-        model = f"sentence-transformers/{model}"
+    model = pinned_encoder(model)
     config, settings = read_json(model, "config.json"), read_json(model, "sentence_bert_config.json")
-    pooling, normalises = _read_modules(model, config)
+    pooling, pools_prompt, normalises = _read_modules(model, config)
+    prompt = _default_prompt(model) if prompted else ""
     weights_path, tokenizer_path = download(model, "model.safetensors"), download(model, "tokenizer.json")
 
     def build(folder: Path) -> None:
@@ -42,19 +48,41 @@ def encode(model: str, texts: Sequence[str]) -> np.ndarray:
             tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(described))
         # Version 1 of tokenizers needs this step, and transformers still holds its users to version 0.
         tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
-        cased = [text.lower() if settings.get("do_lower_case") else text for text in texts]
-        ids = [list(tokenizer.encode(text.strip()).ids) for text in cased]
-        vectors = _run(config, read_tensors(weights_path), ids, pooling)
+        cased = [
+            text.lower() if settings.get("do_lower_case") else text
+            for text in [prompt, *(prompt + text for text in texts)]
+        ]
+        prompt_ids, *ids = (list(tokenizer.encode(text.strip()).ids) for text in cased)
+        skipped = 0 if pools_prompt or not prompt else len(prompt_ids) - 1  # Its closing token is not in a text.
+        vectors = _run(config, read_tensors(weights_path), ids, pooling, skipped)
         np.save(
             folder / "vectors.npy", vectors / np.linalg.norm(vectors, axis=1, keepdims=True) if normalises else vectors
         )
 
-    key = stamp([weights_path, tokenizer_path]), config, settings, pooling, normalises, list(texts)
+    key = (
+        stamp([weights_path, tokenizer_path]),
+        config,
+        settings,
+        pooling,
+        pools_prompt,
+        normalises,
+        prompt,
+        list(texts),
+    )
     return cached("sentences", key, build, lambda folder: np.load(folder / "vectors.npy"))
 
 
-def _read_modules(model: str, config: dict[str, Any]) -> tuple[str, bool]:
-    """How token vectors are pooled, and whether the result is normalised."""
+def _default_prompt(model: str) -> str:
+    name = "config_sentence_transformers.json"
+    try:
+        settings = read_json(model, name) if download(model, name).exists() else {}
+    except MissingFile:
+        return ""
+    return (settings.get("prompts") or {}).get(settings.get("default_prompt_name"), "")
+
+
+def _read_modules(model: str, config: dict[str, Any]) -> tuple[str, bool, bool]:
+    """How token vectors are pooled, whether a prompt's are among them, and whether the result is normalised."""
     modules = {module["type"].rpartition(".")[2]: module["path"] for module in read_json(model, "modules.json")}
     flags = read_json(model, f"{modules['Pooling']}/config.json") if "Pooling" in modules else {}
     modes = [_POOLING_FLAGS.get(key, value) for key, value in flags.items() if key.startswith("pooling_mode") and value]
@@ -64,10 +92,12 @@ def _read_modules(model: str, config: dict[str, Any]) -> tuple[str, bool]:
             f"semantics.encoder={model} is not a BERT or MPNet model with mean or first-token pooling: "
             "choose one such as all-mpnet-base-v2, or give its vectors in semantics.path"
         )
-    return modes[0], "Normalize" in modules
+    return modes[0], flags.get("include_prompt", True), "Normalize" in modules
 
 
-def _run(config: dict[str, Any], tensors: dict[str, np.ndarray], ids: list[list[int]], pooling: str) -> np.ndarray:
+def _run(
+    config: dict[str, Any], tensors: dict[str, np.ndarray], ids: list[list[int]], pooling: str, skipped: int
+) -> np.ndarray:
     weights = encoder_layers(tensors)
     weights |= {"norm/scale": tensors["embeddings.LayerNorm.weight"], "norm/bias": tensors["embeddings.LayerNorm.bias"]}
     positions, buckets = tensors["embeddings.position_embeddings.weight"], 0
@@ -87,5 +117,6 @@ def _run(config: dict[str, Any], tensors: dict[str, np.ndarray], ids: list[list[
         mask = np.arange(lengths.max()) < lengths[rows, None]
         looked_up = tensors["embeddings.word_embeddings.weight"][padded[rows]] + positions[: lengths.max()]
         tokens = np.asarray(apply(variables, looked_up, mask))
-        vectors.append(tokens[:, 0] if pooling == "cls" else tokens.mean(1, where=mask[..., None]))
+        pooled = mask & (np.arange(lengths.max()) >= skipped)
+        vectors.append(tokens[:, 0] if pooling == "cls" else tokens.mean(1, where=pooled[..., None]))
     return np.concatenate(vectors)[: len(ids)]

@@ -17,6 +17,7 @@ from jaxtyping import Array, Float
 from fsljax import devices
 from fsljax.data.feeds import Chunk
 from fsljax.errors import InputError
+from fsljax.hosts import from_each_host
 from fsljax.models.few_shot import Variables
 from fsljax.progress import log, progress
 from fsljax.training.checkpoints import restore_checkpoint, save_checkpoint
@@ -70,6 +71,11 @@ class _Loop:
         fresh = _Progress(state, candidates[0], np.zeros((self.epochs, len(candidates), len(METRICS))))
         self.now = now = restore_checkpoint(folder, fresh) or fresh
         now.step, now.validated, now.state = int(now.step), int(now.validated), devices.replicate(now.state)
+        if len(set(steps := from_each_host(now.step))) > 1:
+            raise InputError(
+                f"the hosts would resume the {stage.name} stage at different steps {steps}: "
+                f"wait until all of them see the same {folder}, and start again"
+            )
         self.saved_at = self.reported_at = time.monotonic()
         self.started_at = self.saved_at - float(now.seconds)
         if now.step:

@@ -36,7 +36,9 @@ Prepare = Callable[[PRNGKeyArray, Array, Array], Array]  # (key, items, aspects)
 
 def validation_trial(problem: Problem) -> Trial:
     count, feed = problem.config.validation.episodes, problem.config.data.feed
-    return Trial(problem.dataset["val"], problem.knowledge["val"], problem.test_shape, count, VALIDATION_SEED, feed)
+    return Trial(
+        problem.dataset["val"], problem.knowledge["val"], problem.validation_shape, count, VALIDATION_SEED, feed
+    )
 
 
 def pretraining_validation_shape(problem: Problem) -> EpisodeShape:

@@ -1,4 +1,3 @@
-import csv
 import json
 import shutil
 
@@ -17,34 +16,8 @@ from fsljax.main import main
 from fsljax.problem import Problem
 from fsljax.runs import load_run
 from fsljax.semantics.knowledge import make_task
+from tests.classify.scenes import COLOURS, blots, rows_of
 from tests.helpers import UNTRAINED, demo_images, tiny_config, write_class_folders, write_vectors
-
-COLOURS = {"=red": (200, 30, 30), "<b>grün": (30, 200, 30), "blue sky": (30, 30, 200)}
-
-
-def blots(colour, count, seed=0):
-    return np.clip(np.random.RandomState(seed).normal(colour, 20, (count, 24, 24, 3)), 0, 255).astype(np.uint8)
-
-
-@pytest.fixture(scope="module")
-def plain_run(tiny_run, tmp_path_factory):
-    workdir = tmp_path_factory.mktemp("plain_run")
-    run_experiment(tiny_config(UNTRAINED | {"model.head": "cosine", "model.init": tiny_run / "pretrain"}), workdir)
-    return workdir
-
-
-@pytest.fixture
-def folders(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    sizes = dict(zip(COLOURS, (1, 3, 12), strict=True))
-    write_class_folders(tmp_path / "support", {name: blots(colour, sizes[name]) for name, colour in COLOURS.items()})
-    write_class_folders(tmp_path / "new", {name: blots(colour, 2, seed=1) for name, colour in COLOURS.items()})
-    return tmp_path
-
-
-def rows_of(path):
-    with path.open(encoding="utf-8") as file:
-        return list(csv.DictReader(file))
 
 
 def test_predict_with_uneven_classes_and_an_unreadable_image(folders, plain_run, capsys):

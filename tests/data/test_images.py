@@ -7,9 +7,10 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
-from fsljax.data.images import _PROCESSES_FROM, Resize, decode, find_images
+from fsljax.data.finding import find_images
+from fsljax.data.images import _PROCESSES_FROM, Resize, decode, open_image
 from tests.helpers import ROOT
 
 RAMP = np.linspace(10, 245, 24 * 32).reshape(24, 32).astype(np.uint8)
@@ -41,7 +42,68 @@ def with_transparent_half():
     return encoded(Image.fromarray(hidden)), Image.fromarray(shown)
 
 
+def with_bits(image, bits, dtype=np.uint16):
+    return np.rint(np.asarray(image, np.float64) * (2**bits - 1) / 255).astype(dtype)
+
+
+def colour_png(values):
+    """Pillow cannot write 16 bits a colour."""
+
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    header = struct.pack(">IIBBBBB", values.shape[1], len(values), 16, 2, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values))
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+
+
+def plain_tiff(values):
+    """Unsigned and uncompressed, in forms that Pillow cannot write."""
+    channels = values[0, 0].size
+    tags = {256: values.shape[1], 257: len(values), 258: 8 * values.itemsize, 259: 1, 262: 1 + (channels == 3)}
+    tags |= {273: 8, 277: channels, 278: len(values), 279: values.nbytes}
+    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    start = b"II*\0" + struct.pack("<I", 8 + values.nbytes)
+    return start + values.tobytes() + struct.pack("<H", len(tags)) + entries + bytes(4)
+
+
+def with_exif(exif, kind="JPEG"):
+    return encoded(CLEAN, kind, exif=b"Exif\0\0" + exif, quality=100, subsampling=0, lossless=True)
+
+
+def turned_with_a_bad_tag():
+    """Its resolution is text, which Pillow reads but cannot write back."""
+    entries = struct.pack("<HHII", 0x112, 3, 1, 6) + struct.pack("<HHI4s", 0x11A, 2, 4, b"abc\0")
+    exif = b"Exif\0\0II*\0\x08\0\0\0\x02\0" + entries + bytes(4)
+    return encoded(CLEAN.rotate(90, expand=True), "PNG", exif=exif)
+
+
+DARK = GREY.point(lambda value: value // 20)
 VARIANTS = {
+    **{
+        f"{bits} bits in a grey {kind}": (encoded(Image.fromarray(with_bits(GREY, bits)), kind), GREY.convert("RGB"), 0)
+        for bits in (8, 10, 12, 14)
+        for kind in ("PNG", "TIFF")
+    },
+    **{
+        f"{bits} bits in {form.__name__}": (form(with_bits(CLEAN, bits)), CLEAN, 0)
+        for bits in (10, 12, 16)
+        for form in (colour_png, plain_tiff, np.asarray)
+    },
+    **{
+        f"{bits} bits in a 32-bit tiff": (plain_tiff(with_bits(GREY, bits, np.uint32)), GREY.convert("RGB"), 0)
+        for bits in (8, 12, 16, 31, 32)
+    },
+    "signed 32-bit tiff": (encoded(GREY.convert("I"), "TIFF"), GREY.convert("RGB"), 0),
+    "float tiff to 255": (encoded(GREY.convert("F"), "TIFF"), GREY.convert("RGB"), 0),
+    "float tiff to 1": (encoded(Image.fromarray(RAMP / np.float32(255)), "TIFF"), GREY.convert("RGB"), 0),
+    "dark 16-bit png": (encoded(Image.fromarray(with_bits(DARK, 16))), DARK.convert("RGB"), 0),
+    **{
+        f"{kind} with no exif in its exif": (with_exif(b"rubbish!", kind), CLEAN, 3) for kind in ("JPEG", "PNG", "WEBP")
+    },
+    "exif cut short": (with_exif(b"II*\0\x08\0\0\0\x09\0\x12"), CLEAN, 3),
+    "turned, with a bad tag": (turned_with_a_bad_tag(), CLEAN, 0),
+    "avif": (encoded(CLEAN, "AVIF", quality=100, subsampling="4:4:4"), CLEAN, 3),
     "webp": (encoded(CLEAN, "WEBP", lossless=True), CLEAN, 0),
     "tiff": (encoded(CLEAN, "TIFF"), CLEAN, 0),
     "bmp": (encoded(CLEAN, "BMP"), CLEAN, 0),
@@ -62,6 +124,14 @@ VARIANTS = {
 def test_real_files_give_the_clean_pixels(name):
     content, clean, tolerance = VARIANTS[name]
     assert np.abs(pixels(content) - pixels(encoded(clean))).max() <= tolerance
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_turned_as_pillow_turns_it(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    content = encoded(CLEAN, exif=exif)
+    assert np.array_equal(open_image(content), ImageOps.exif_transpose(Image.open(io.BytesIO(content))))
 
 
 def test_evaluation_resizing():
@@ -88,8 +158,9 @@ def declared_png(width, height):
         (declared_png(12_000, 12_000), "over the limit"),
         (declared_png(90_000, 90_000), "exceeds limit"),
         (encoded(Image.new("L", (900_000, 1))), "too thin"),
+        (encoded(Image.fromarray(RAMP - np.int32(99)), "TIFF"), "from -89 to 146 have no set range"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_image_is_named_and_its_neighbour_still_decodes(content, cause):
     decoded = decode([content, encoded(CLEAN)], Resize(16))

@@ -13,6 +13,7 @@ from fsljax.data.images import Resize
 from fsljax.data.layouts import open_source
 from fsljax.data.store import Dataset
 from fsljax.errors import InputError
+from fsljax.formats.matlab import load_mat
 from fsljax.semantics.keyed import rows_for
 from tests.helpers import demo_images, write_class_folders, write_split_folders
 
@@ -180,6 +181,16 @@ def test_sun_matches_attributes_to_images(tmp_path, folder):
     found = dataset(tmp_path)
     assert found["train"].classes == ["abbey", "arena_hockey"]
     np.testing.assert_allclose(rows_for(found.source.attributes(), found["train"].image_names), values[[3, 0, 2]], 1e-6)
+
+
+def test_a_matlab_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
+    hidden = np.empty(1, object)  # A cell, whose own shape is small.
+    hidden[0] = np.zeros(200_000)
+    scipy.io.savemat(tmp_path / "a.mat", {"images": hidden}, do_compression=True)
+    assert len(load_mat(tmp_path / "a.mat", "images")) == 200_000
+    monkeypatch.setattr("fsljax.formats.matlab.MOST_BYTES", 1 << 20)
+    with pytest.raises(InputError, match="more than the limit of 1 MiB"):
+        load_mat(tmp_path / "a.mat", "images")
 
 
 def test_own_classes_get_a_seeded_split_or_the_one_in_a_table(tmp_path):

@@ -3,7 +3,7 @@ import csv
 import pytest
 
 from fsljax.errors import InputError
-from fsljax.formats.tables import write_table
+from fsljax.formats.tables import to_csv
 from fsljax.semantics.keyed import read_keyed, read_names, rows_for
 
 SAVED = {
@@ -41,10 +41,14 @@ def test_tables_as_people_save_them(tmp_path, name):
         ('class,a\nbarn_owl,"1,234"\nédredon,7\n', "line 2: the comma in '1,234' may mark"),
         ("class;a\nbarn_owl;1.234\nédredon;7\n", "line 2: the point in '1.234' may mark"),
         ("class;a\nbarn_owl;1,5\nédredon;2.5\n", "line 2: '1,5' has a comma"),
-        ("barn_owl,1\nédredon,2\n", "needs a header row with a column 'class'"),
-        (SAVED["clean"].encode("cp1252"), "UTF-8"),
-        (SAVED["clean"].encode("utf-16"), "UTF-8"),
+        ("barn_owl,1\nédredon,2\n", "needs a header row with a column 'class'.*starts with barn_owl, 1"),
+        ('class,a\n"barn_owl,1\nédredon,2\n', "line 2: a quote opens here and is never closed"),
+        ('class,a\n"barn_owl,1\n' + "x,2\n" * 50_000, "line 2: a quote opens here and is never closed"),
+        ('class,a\n"barn_owl,1\n"édredon,2\n', "line 2: a quote in the column 'class' is not closed"),
+        (SAVED["clean"].encode("cp1252"), "save it as UTF-8"),
+        (SAVED["clean"].encode("utf-16"), "save it as UTF-8"),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_bad_tables_name_the_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
@@ -69,9 +73,9 @@ def test_names_and_descriptions(tmp_path):
     )
 
 
-def test_written_text_is_never_a_formula(tmp_path):
-    write_table(tmp_path / "a.csv", ["a", "b"], [["=1+1", -2.5], ["@x", 'say "a,b"']])
-    assert list(csv.reader((tmp_path / "a.csv").read_text().splitlines()))[1:] == [
+def test_written_text_is_never_a_formula():
+    content = to_csv(["a", "b"], [["=1+1", -2.5], ["@x", 'say "a,b"']])
+    assert list(csv.reader(content.decode().splitlines()))[1:] == [
         ["'=1+1", "-2.5"],
         ["'@x", 'say "a,b"'],
     ]

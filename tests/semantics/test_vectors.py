@@ -1,3 +1,4 @@
+import gzip
 import zipfile
 
 import numpy as np
@@ -22,9 +23,24 @@ def test_a_class_is_the_mean_of_its_first_known_synonym(tmp_path, glove):
     with zipfile.ZipFile(tmp_path / "glove.zip", "w") as archive:
         archive.write(glove, "glove.txt")
     classes = ["n01532829", "zzz, linnet", "007.Barn_OWL", "House"]
-    for path in (glove, str(tmp_path / "glove.zip")):
+    (tmp_path / "glove.txt.gz").write_bytes(gzip.compress(GLOVE.encode()))
+    for path in (glove, str(tmp_path / "glove.zip"), str(tmp_path / "glove.txt.gz")):
         assert class_vectors(classes, [path], []).tolist() == [[0.5, 1.5], [8, 8], [2, 2], [5, 5]]
     assert class_vectors(["House"], [glove], [], lower=True).tolist() == [[1, 0]]
+
+
+def test_each_word_falls_back_by_itself_and_a_dropped_one_is_named(tmp_path, messages):
+    (tmp_path / "words.txt").write_text("fish 2 0\nflower 0 2\nstall 4 4\n")
+    for _ in range(2):  # The second time from the cache.
+        vectors = class_vectors(["Fish stall", "Flower stall", "Chese stall"], [str(tmp_path / "words.txt")], [])
+        assert vectors.tolist() == [[3, 2], [2, 3], [4, 4]]
+    assert sum(line.endswith("left out: 'chese' in Chese stall") for line in messages) == 2
+
+
+def test_a_web_page_saved_as_a_word_file_is_named(tmp_path):
+    (tmp_path / "words.txt").write_text('<!DOCTYPE html>\n<html lang="en" dir="ltr">\nowl quota exceeded\n')
+    with pytest.raises(InputError, match="it is a web page"):
+        class_vectors(["owl"], [str(tmp_path / "words.txt")], [])
 
 
 def test_an_unknown_name_is_refused_until_it_is_given_another(tmp_path, glove):
@@ -45,10 +61,10 @@ def test_the_real_glove_archive(real_data):
 
 
 def test_a_failed_download_names_the_other_ways(monkeypatch):
-    def offline(*_):
+    def offline(*_, **__):
         raise ConnectionError
 
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(InputError, match=r"could not download glove.*semantics\.path.*semantics\.encoder"):
         class_vectors(["owl"], ["glove"], [])
@@ -71,9 +87,9 @@ def test_vectors_that_do_not_fit_are_refused(tmp_path):
 def test_the_authors_vectors_are_found_in_the_data_folder(tmp_path):
     for split, classes in random_images("miniimagenet", each=1).items():
         write_class_folders(tmp_path / split, classes)
-    np.save(tmp_path / "mini-emb.npy", np.arange(100.0)[:, None])
+    np.save(tmp_path / "mini-emb.npy", np.arange(100.0)[:, None] / 64)
     knowledge = Problem(tiny_config({"data.root": tmp_path})).knowledge
-    assert knowledge["val"].semantics.ravel().tolist() == list(range(64, 80))
+    assert knowledge["val"].semantics.ravel().tolist() == [row / 64 for row in range(64, 80)]
 
 
 @pytest.mark.hub

@@ -1,14 +1,15 @@
 """Recognises how a data set is laid out. One file a family of layouts."""
 
-from pathlib import Path
-
-from fsljax.data.images import subfolders
+from fsljax.data.finding import subfolders
+from fsljax.data.labels import has_label_columns, tables_in
 from fsljax.data.layouts import cub, demo, folders, pickled, sun, tfds
 from fsljax.data.source import Source
 from fsljax.errors import InputError
+from fsljax.files import local_path
 
 _ACCEPTED = (
-    "Accepted: {train,val,test}/<class>/ or <class>/ folders of images, images/ with {train,val,test}.csv, "
+    "Accepted: {train,val,test}/<class>/ or <class>/ folders of images, images beside a labels.csv, "
+    "images/ with {train,val,test}.csv, "
     "miniImageNet's and tieredImageNet's .pkl, .pickle and .npz files, CUB_200_2011, SUN Attribute, tfds:NAME "
     "and demo. miniImageNet and tieredImageNet derive from ImageNet (image-net.org) and do not download by themselves: "
     "docs/data.md says where to get them"
@@ -32,7 +33,7 @@ def _recognise(root: str, split_rule: str) -> Source:
         return tfds.open_tfds(root.removeprefix("tfds:"), split_rule)
     if not root:
         raise InputError(f"data.root is not set: pass --config.data.root=FOLDER. {_ACCEPTED}")
-    folder = Path(root).expanduser().resolve()
+    folder = local_path(root).resolve()
     if not folder.is_dir():
         raise InputError(f"data.root={root} is not a folder (unpack an archive first). {_ACCEPTED}")
 
@@ -42,6 +43,7 @@ def _recognise(root: str, split_rule: str) -> Source:
         for opener in _OPENERS:
             if source := opener(place, split_rule):
                 return source
-    if source := folders.open_class_folders(places[-1], split_rule):
+    is_labelled = any(map(has_label_columns, tables_in(folder)))
+    if source := folders.open_class_folders(folder if is_labelled else places[-1], split_rule):
         return source
     raise InputError(f"data.root={root} holds no data set that fsljax knows. {_ACCEPTED}")

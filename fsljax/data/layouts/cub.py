@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from fsljax.data.finding import class_folders
 from fsljax.data.images import Boxed
-from fsljax.data.layouts.folders import class_folders, split_classes
+from fsljax.data.layouts.folders import split_classes
 from fsljax.data.source import Keyed, Listing, Source
 from fsljax.errors import InputError, listed, reading
 from fsljax.files import stamp

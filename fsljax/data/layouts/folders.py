@@ -1,41 +1,17 @@
 """Image files in class folders, or in one folder beside CSV lists."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from fsljax.data.images import find_images, subfolders
-from fsljax.data.source import SPLIT_ALIASES, Keyed, Source, assign_splits, from_files, loosely
+from fsljax.data.finding import check_spellings, subfolders
+from fsljax.data.label_tables import Images, labelled_files
+from fsljax.data.labels import read_labels
+from fsljax.data.source import SPLIT_ALIASES, Keyed, Source, assign_splits, from_files, is_drawn
 from fsljax.errors import InputError, listed
-from fsljax.formats.tables import read_table
-
-FILE_COLUMNS = ("filename", "path", "image", "file")
-LABEL_COLUMNS = ("label", "class")
 
 ByClass = Mapping[str, Sequence[str]]
-
-
-def class_folders(folder: Path) -> dict[str, list[str]]:
-    """The images of each subfolder. None may be empty, unless all are."""
-    classes = {subfolder.name: find_images(subfolder) for subfolder in subfolders(folder)}
-    empty = [name for name, paths in classes.items() if not paths]
-    if len(empty) == len(classes):
-        return {}
-    if empty:
-        raise InputError(f"{folder} has class folders without images: {listed(empty)}. Fill them or remove them")
-    return classes
-
-
-def labelled_files(table_path: Path, images: Path) -> dict[str, list[str]]:
-    """The images that a CSV of file names and labels lists, by label."""
-    table = read_table(table_path, FILE_COLUMNS)
-    classes = defaultdict(list)
-    spellings: dict[str, str] = {}
-    for row, name, label in zip(table.rows, table.keys(*FILE_COLUMNS), table.column(*LABEL_COLUMNS), strict=True):
-        if spellings.setdefault(loosely(label), label) != label:
-            raise table.error(row, f"'{label}' is spelled '{spellings[loosely(label)]}' above: use one spelling")
-        classes[label].append(str(images / name.replace("\\", "/")))
-    return dict(classes)
 
 
 def split_classes(
@@ -43,19 +19,20 @@ def split_classes(
 ) -> Source:
     members = assign_splits(classes, rule)
     files = {split: {class_id: classes[class_id] for class_id in ids} for split, ids in members.items()}
-    return from_files(layout, root, files, attributes)
+    return dataclasses.replace(from_files(layout, root, files, attributes), drawn_split=is_drawn(classes, rule))
 
 
 def open_class_folders(root: Path, rule: str) -> Source | None:
-    classes = class_folders(root)
-    return split_classes("class folders", root, classes, rule) if len(classes) > 1 else None
+    classes, table = read_labels(root)
+    layout = "images and a table of labels" if table else "class folders"
+    return split_classes(layout, root, classes, rule) if len(classes) > 1 else None
 
 
 def open_split_folders(root: Path, rule: str) -> Source | None:
     found = _by_split(subfolders(root), lambda folder: folder.name)
     if list(found) == ["train"] and len(subfolders(root)) > 1:  # A class of that name, as in CIFAR-100.
         return None
-    files = {split: class_folders(folder) for split, folder in found.items()}
+    files = {split: read_labels(folder).by_class for split, folder in found.items()}
     return _already_split("split folders", root, files, rule) if any(files.values()) else None
 
 
@@ -64,7 +41,10 @@ def open_listed(root: Path, rule: str) -> Source | None:
     found = _by_split(tables, lambda path: path.stem)
     if not (found and (root / "images").is_dir()):
         return None
-    files = {split: labelled_files(path, root / "images") for split, path in found.items()}
+    images = Images(root / "images")
+    files = {split: labelled_files(path, images) for split, path in found.items()}
+    used = (path for classes in files.values() for paths in classes.values() for path in paths)
+    images.report_omitted(used, found.values())
     return _already_split("images and CSV lists", root / "images", files, rule)
 
 
@@ -80,10 +60,13 @@ def _by_split(paths: Sequence[Path], name_of: Callable[[Path], str]) -> dict[str
 
 
 def _already_split(layout: str, root: Path, files: Mapping[str, ByClass], rule: str) -> Source:
+    own_order = list(dict.fromkeys(class_id for classes in files.values() for class_id in sorted(classes)))
+    check_spellings(own_order, f"the splits of {root} have")
     if rule == "auto":
-        return from_files(layout, root, files)
+        return dataclasses.replace(from_files(layout, root, files), own_order=own_order)
     merged: dict[str, list[str]] = defaultdict(list)
     for classes in files.values():
         for class_id, paths in classes.items():
             merged[class_id] += paths
-    return split_classes(layout, root, merged, rule)
+    is_split_by_class = len(own_order) == sum(map(len, files.values()))
+    return dataclasses.replace(split_classes(layout, root, merged, rule), own_order=own_order * is_split_by_class)

@@ -88,4 +88,5 @@ def _source(layout: str, reader: Read, files: dict[str, list[Path]]) -> Source:
                 raise ValueError("its images are not an array")
         return Listing(class_ids, [f"{split}/{index}" for index in range(len(items))], items)
 
-    return Source(layout, tuple(files), stamp(path for paths in files.values() for path in paths), read)
+    state = stamp(path for paths in files.values() for path in paths)
+    return Source(layout, tuple(files), state, read, benchmark="tieredimagenet" if "tiered" in layout else None)

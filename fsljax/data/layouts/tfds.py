@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fsljax.data.source import Listing, Source, assign_splits
+from fsljax.data.source import Listing, Source, assign_splits, is_drawn
 from fsljax.data.tensorflow import import_tensorflow
 from fsljax.errors import InputError, missing_extra
 from fsljax.files import stamp
@@ -43,4 +43,4 @@ def open_tfds(name: str, rule: str) -> Source:
         return Listing(*zip(*examples, strict=True))
 
     state = stamp(sorted(Path(builder.data_dir).glob("*"))) + repr((builder.info.full_name, members))
-    return Source(f"TFDS {builder.info.full_name}", tuple(members), state, read)
+    return Source(f"TFDS {builder.info.full_name}", tuple(members), state, read, drawn_split=is_drawn(class_ids, rule))
