@@ -11,7 +11,7 @@ def get_table():
     rows = [
         Row("PN", {"model.head": "proto"}, "62.61 ± 0.22 | 62.61 ± 0.22"),
         Row("Only sample attention", {"model.head": "sample_only"}, "70.48 ± 0.20 | 70.48 ± 0.20"),
-        Row("Only sample attention, the paper's SGD", {"model.head": "sample_only"}, adjust=recipes.use_papers_sgd),
+        Row("Only sample attention, at the paper's rate", {"model.head": "sample_only"}, adjust=recipes.use_one_rate),
         Row("Median prototypes", {"model.head": "median"}),
         Row("Similarity-weighted prototypes", {"model.head": "similarity"}),
         Row("Combined", {"model.head": "combined"}),

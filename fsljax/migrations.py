@@ -10,10 +10,10 @@ IN_FORMAT_1: dict[str, Any] = {
     "data.crop_source": 1.5,
     "semantics.literal": True,
     "head.mixing_share": 1.0,
-    "joint.mixing_share": 1.0,
+    "head.attention_share": 1.0,
     "joint.continue_ramp": False,
 }
-NEW_DEFAULTS = (*IN_FORMAT_1, "head.optimizer", "head.learning_rate")
+NEW_DEFAULTS = tuple(IN_FORMAT_1)
 
 
 def settings_to_keep(

@@ -42,9 +42,9 @@ def choose_alpha(config: ConfigDict, _benchmark: str) -> None:
         config.model.alpha = alphas(config.episode.shot)
 
 
-def use_papers_sgd(config: ConfigDict, _benchmark: str) -> None:
-    """The head stage as paper 1's text has it."""
-    config.head.update(optimizer="sgd", learning_rate=0.1, mixing_share=1.0)
+def use_one_rate(config: ConfigDict, _benchmark: str) -> None:
+    """The head stage as paper 1's text has it: every layer at the full rate."""
+    config.head.update(attention_share=1.0, mixing_share=1.0)
 
 
 def from_scratch(config: ConfigDict, _benchmark: str) -> None:

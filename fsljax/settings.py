@@ -56,7 +56,8 @@ def idle_settings(config: ConfigDict, model: FewShotModel) -> dict[str, str]:
     rules = [  # When these keys matter, the keys, and why they otherwise do not.
         (own or getattr(head, "prior", None) == "fixed", ["model.alpha"], f"the {name} head has no fixed α"),
         (own or hasattr(head, "temperature"), ["model.temperature"], f"the {name} head has no temperature"),
-        (own or name == "am3", ["head.mixing_share", "joint.mixing_share"], "model.head is not am3"),
+        (own or name == "am3", ["head.mixing_share"], "model.head is not am3"),
+        (getattr(head, "sample_attention", own), ["head.attention_share"], "the head has no sample attention"),
         (own or name == "feat", ["feat."], "model.head is not feat"),
         (not head.takes_maps or "pretrain" in stages, ["model.pooling"], f"the {name} head takes whole maps"),
         (any_semantics, ["semantics.", "attributes."], f"the {name} head uses no semantics"),

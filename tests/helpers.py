@@ -29,7 +29,6 @@ TINY = {
     "eval.episodes": 40,
     "eval.baseline": "",
 }
-PAPERS_SGD = {"head.optimizer": "sgd", "head.learning_rate": 0.1}
 UNTRAINED = {"pretrain.epochs": 0, "head.epochs": 0, "joint.epochs": 0}
 
 

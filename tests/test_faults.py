@@ -94,7 +94,6 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_state(tmp_path, monkey
         loop, "save_checkpoint", lambda folder, step, tree: (saved.append(tree), save(folder, step, tree))
     )
     exploding = {"head.epochs": 50, "head.steps_per_epoch": 1, "head.learning_rate": 1e3, "head.clip_norm": 0}
-    exploding["head.optimizer"] = "sgd"
     with pytest.raises(InputError, match=r"diverged to NaN after step [1-9].*lower head\.learning_rate"):
         run_experiment(tiny_config(UNTRAINED | exploding), tmp_path)
     kept = restore_checkpoint(tmp_path / "head" / "checkpoints", saved[0])

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import optax
 from ml_collections import ConfigDict
 
-_MIXING = ["head", "mixing"]  # AM3's layers for α. At the full rate α saturates before the prior has learned anything.
+_SLOW = {"mixing": "mixing_share", "visual_key": "attention_share", "semantic_key": "attention_share"}
 
 
 def make_schedule(recipe: ConfigDict, steps: int) -> optax.Schedule:
@@ -22,7 +22,7 @@ def make_optimizer(recipe: ConfigDict, steps: int) -> optax.GradientTransformati
     def rate_of(path: tuple[jax.tree_util.DictKey, ...]) -> float:
         if path[0].key == "backbone":
             return backbone_rate
-        return rate * recipe.mixing_share if [part.key for part in path[:2]] == _MIXING else rate
+        return rate * recipe.get(_SLOW[path[1].key], 1) if path[1:] and path[1].key in _SLOW else rate
 
     def descend(updates: dict, _params: object) -> dict:
         return jax.tree.map_with_path(lambda path, update: -rate_of(path) * update, updates)

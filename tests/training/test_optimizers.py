@@ -34,14 +34,14 @@ def test_the_cosine_schedule_falls_from_one_to_zero():
 @pytest.mark.parametrize(("clip_norm", "factor"), [(0, 1), (5, 1), (100, 1), (1, 0.2)])
 def test_gradients_are_clipped_by_their_joint_norm(clip_norm, factor):
     recipe, gradients = default_config().head, {"head": np.float32([3, 0]), "attention": np.float32(4)}
-    recipe.update(optimizer="sgd", clip_norm=clip_norm, weight_decay=0, learning_rate=1 / 1.9)
+    recipe.update(clip_norm=clip_norm, weight_decay=0, learning_rate=1 / 1.9)
     optimizer = make_optimizer(recipe, 1000)
     updates, _ = optimizer.update(gradients, optimizer.init(gradients), gradients)
     assert [updates["head"][0], updates["attention"]] == pytest.approx([-3 * factor, -4 * factor])
 
 
-def test_am3s_mixing_layers_learn_at_their_share_of_the_rate():
-    gradients = {"head": {"mixing": {"bias": np.float32(5)}, "prior": {"bias": np.float32(5)}}}
+def test_sample_attention_and_am3s_mixing_learn_at_their_share_of_the_rate():
+    gradients = {"head": {layer: {"bias": np.float32(1)} for layer in ("prior", "visual_key", "mixing")}}
     optimizer = make_optimizer(default_config().head, 1000)
     updates = optimizer.update(gradients, optimizer.init(gradients), gradients)[0]["head"]
-    assert [updates["prior"]["bias"], updates["mixing"]["bias"]] == pytest.approx([-1e-3, -1e-6], rel=1e-4)
+    assert [updates[layer]["bias"] / updates["prior"]["bias"] for layer in ("visual_key", "mixing")] == pytest.approx([0.1, 1e-3])

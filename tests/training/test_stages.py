@@ -18,7 +18,6 @@ from fsljax.training import stages
 from fsljax.training.optimizers import make_optimizer
 from fsljax.training.step import Batch, State, compile_steps
 from tests.helpers import (
-    PAPERS_SGD,
     TINY,
     UNTRAINED,
     assert_same_weights,
@@ -114,7 +113,7 @@ def test_label_smoothing_mixes_in_the_loss_of_uniform_targets():
 
 
 def test_the_best_epoch_is_kept_and_not_the_last(tmp_path):
-    unstable = PAPERS_SGD | {"head.epochs": 8, "head.learning_rate": 0.5, "head.milestones": ()}
+    unstable = {"head.epochs": 8, "head.learning_rate": 0.5, "head.milestones": ()}
     results = run_experiment(tiny_config(UNTRAINED | unstable), tmp_path)
     history = results["stages"]["head"]["history"]["val_accuracy"]
     assert results["val"]["accuracy"] == max(history) > history[-1]
@@ -250,7 +249,6 @@ def test_the_papers_recipe_survives_the_huge_features_of_a_barely_pretrained_bac
     variables["params"]["backbone"]["block_1"]["conv"]["scale"] *= 2000
     weights.save_weights(tmp_path / "huge.safetensors", variables)
     overrides = {"model.init": tmp_path / "huge.safetensors", "pretrain.epochs": 0, "head.steps_per_epoch": 100}
-    overrides |= PAPERS_SGD
     assert run_experiment(tiny_config(overrides), tmp_path / "clipped")["stages"].keys() == {"head", "joint"}
     with pytest.raises(InputError, match="diverged"):
         run_experiment(tiny_config(overrides | {"head.clip_norm": 0}), tmp_path / "unclipped")

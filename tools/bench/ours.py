@@ -26,7 +26,7 @@ from fsljax.training.step import State, compile_steps
 from tools.bench import work
 from tools.bench.work import CHECKED_STEPS, WAY, Timing, steady, timed
 
-PEERS_RECIPE = {"head.optimizer": "sgd", "head.learning_rate": 0.1, "model.alpha": 0.85}  # Paper 1's, to the letter.
+PEERS_RECIPE = {"head.attention_share": 1.0, "model.alpha": 0.85}  # Paper 1's, to the letter.
 
 
 def matmul_peak(folder: Path) -> Timing:
