@@ -5,7 +5,7 @@ import math
 
 from ml_collections import ConfigDict
 
-from fsljax.catalog import as_tuple
+from fsljax.config.setting import as_tuple
 from fsljax.data.benchmarks import TITLES
 from fsljax.defaults import default_config
 from fsljax.tables import Column

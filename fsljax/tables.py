@@ -6,7 +6,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from fsljax.config import with_overrides
+from fsljax.config.loading import with_overrides
 
 
 @dataclasses.dataclass(frozen=True)

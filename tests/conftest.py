@@ -6,9 +6,14 @@ from pathlib import Path
 import jax
 import pytest
 
-from fsljax import run_experiment
-from fsljax.progress import log
-from tests.helpers import tiny_config
+from tests import shapes
+
+shapes.install()
+jax.config.update("jax_numpy_rank_promotion", os.environ.get("RANK", "raise"))
+
+from fsljax import run_experiment  # noqa: E402 (after the line that instruments it)
+from fsljax.base.progress import log  # noqa: E402
+from tests.helpers import tiny_config  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -58,7 +63,7 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def mini(real_data, cache):
-    from fsljax.files import cached
+    from fsljax.base.files import cached
 
     def unpack(folder):
         for archive in sorted(real_data.glob("miniimagenet-*.tar.xz")):

@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fsljax import load_config, weights
+from fsljax import load_config
 from fsljax.data.layouts import open_source
+from fsljax.formats.weights import read_weights
+from fsljax.models.variables import flat
 
 ROOT = Path(__file__).parent.parent
 
@@ -55,7 +57,7 @@ def run_fsljax(*arguments, **options):
 
 
 def weights_of(folder):
-    return weights.flat(weights.read_weights(folder / "weights.safetensors")[0])
+    return flat(read_weights(folder / "weights.safetensors")[0])
 
 
 def assert_same_weights(first, second, tolerance=0.0):

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from fsljax import devices
+from fsljax.base import devices
 
 
 def test_dispatches_overlap_and_come_back_in_order():

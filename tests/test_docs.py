@@ -1,15 +1,21 @@
 """The examples in the README, the docs and the notebook."""
 
+import doctest
 import json
 import re
 import shlex
 import shutil
 
+import numpy as np
 import pytest
 
+import fsljax
 from fsljax import load_config
-from fsljax.config import call_in_file, resolve, with_overrides
-from fsljax.main import _parser, _take_overrides, main
+from fsljax.cli.parser import make_parser, take_overrides
+from fsljax.config.catalog import BACKBONES, HEADS
+from fsljax.config.files import call_in_file
+from fsljax.config.loading import resolve, with_overrides
+from fsljax.main import main
 from tests.helpers import ROOT, TINY, demo_images, flags, write_class_folders
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -20,18 +26,17 @@ def blocks(page, language):
 
 
 def check_without_running(arguments):
-    rest, overrides = _take_overrides(arguments)
-    options = _parser().parse_args(["train", *rest] if rest[0].startswith("--") else rest)
+    rest, overrides = take_overrides(arguments)
+    options = make_parser().parse_args(["train", *rest] if rest[0].startswith("--") else rest)
     if hasattr(options, "table"):
         resolve(with_overrides(call_in_file(options.table, "get_table", "").columns[0].recipe, overrides))
     elif getattr(options, "config", None):
         resolve(load_config(options.config, overrides))
 
 
-@pytest.mark.hub
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "(?:sh|python)")], ids=lambda page: page.name)
-def test_examples(page, tmp_path, tiny_run, monkeypatch):
-    """Training is shortened. A command with a PLACEHOLDER, or one that downloads data, is only checked."""
+@pytest.fixture
+def readers_folder(tmp_path, tiny_run, monkeypatch):
+    """What the examples take for granted. Training is shortened."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(tiny_run, tmp_path / "runs/demo")
     write_class_folders(tmp_path / "photos", demo_images(classes=2, each=2))
@@ -39,6 +44,27 @@ def test_examples(page, tmp_path, tiny_run, monkeypatch):
     monkeypatch.setattr(
         "fsljax.load_config", lambda name, overrides=None: load_config(name, TINY | (overrides or {})), raising=False
     )
+    before = dict(HEADS), dict(BACKBONES)
+    yield
+    for entries, earlier in zip((HEADS, BACKBONES), before, strict=True):
+        entries.clear()
+        entries.update(earlier)
+
+
+@pytest.mark.hub
+def test_every_public_name_has_an_example_that_runs(readers_folder):
+    for name in fsljax.__all__:
+        example = doctest.DocTestParser().get_doctest(
+            getattr(fsljax, name).__doc__, {"fsljax": fsljax, "np": np, "__name__": __name__}, name, None, None
+        )
+        assert doctest.DocTestRunner().run(example)[:2] == (0, len(example.examples)) != (0, 0), name
+        assert f"`{name}" in (ROOT / "docs/api.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "(?:sh|python)")], ids=lambda page: page.name)
+def test_examples(page, tmp_path, readers_folder):
+    """A command with a PLACEHOLDER, or one that downloads data, is only checked."""
     namespace = {}
     for code in blocks(page, "python"):
         if named := re.match(r"# (\w+\.py)\n", code):

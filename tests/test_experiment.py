@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from fsljax import InputError, evaluate_run, load_config, run_experiment
-from fsljax.config import resolve
+from fsljax.config.loading import resolve
 from fsljax.main import main
-from fsljax.runs import locked
+from fsljax.runs.folder import locked
 from tests.helpers import (
     ROOT,
     TINY,
@@ -45,7 +45,7 @@ def test_results_hold_what_scripts_rely_on(tiny_run):
 
 
 def test_a_finished_run_is_tested_again_but_never_trained_again(run, monkeypatch):
-    monkeypatch.delattr("fsljax.experiment.train")
+    monkeypatch.delattr("fsljax.runs.experiment.train")
     first, written = json.loads((run / "results.json").read_text()), (run / "weights.safetensors").stat().st_mtime_ns
     assert run_experiment(tiny_config(), run)["test"] == first["test"]
     assert run_experiment(tiny_config({"eval.episodes": 30, "data.feed": "device"}), run)["test"]["episodes"] == 30
@@ -197,7 +197,7 @@ def test_help_and_config_errors_do_not_wait_for_jax():
     modules = subprocess.run(
         [sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True
     ).stdout
-    assert "fsljax.config" in modules.split() and "jax" not in modules.split()
+    assert "fsljax.config.loading" in modules.split() and "jax" not in modules.split()
 
 
 def test_default_workdirs_differ(tmp_path, monkeypatch):

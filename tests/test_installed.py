@@ -17,8 +17,11 @@ WITHOUT_TENSORFLOW = "import sys; sys.modules['tensorflow'] = None; from fsljax.
 def test_combined_beats_pn_in_the_installed_demo(tmp_path, origin, seed):
     pip, source = [sys.executable, "-m", "pip", "--quiet"], f"git+{ROOT.as_uri()}"
     if origin == "wheel":
-        ignored = shutil.ignore_patterns(".*", "build", "runs", "weights", "*.egg-info")
-        copy = shutil.copytree(ROOT, tmp_path / "source", ignore=ignored)
+        copy = tmp_path / "source"
+        for folder in ("fsljax", "experiments"):
+            shutil.copytree(ROOT / folder, copy / folder)
+        for file in ("pyproject.toml", "README.md"):
+            shutil.copy(ROOT / file, copy)
         subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, copy], check=True)
         (source,) = tmp_path.glob("*.whl")
     subprocess.run([*pip, "install", "--no-deps", "--target", tmp_path / "site", source], check=True)

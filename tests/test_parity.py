@@ -9,12 +9,14 @@ import jax
 import numpy as np
 import pytest
 
-from fsljax import load_config, weights
-from fsljax.catalog import build_model
+from fsljax import load_config
+from fsljax.config.building import build_model
 from fsljax.data.episodes import EpisodeShape
-from fsljax.evaluation.cost import head_parameters
 from fsljax.formats import authors
 from fsljax.models.task import Task
+from fsljax.models.variables import flat, nested
+from fsljax.papers.cost import head_parameters
+from fsljax.runs.initial import read_initial
 from tests.pth_writer import write_pth
 
 
@@ -38,13 +40,13 @@ def read_case(name):
 def load(tmp_path):
     def load(name, experiment, overrides):
         case, model = read_case(name), build_model(load_config(experiment, {"model.precision": "float32", **overrides}))
-        imported = weights.read_initial(write_pth(tmp_path / "w.pth", draw_weights(case)), model.backbone)
+        imported = read_initial(write_pth(tmp_path / "w.pth", draw_weights(case)), model.backbone)
         if "alpha" in case:
-            imported[weights.ALPHA] = np.float32(case["alpha"])
+            imported["constants/head/alpha"] = np.float32(case["alpha"])
         inputs = np.random.RandomState(1000).standard_normal(case["input_shape"]).astype("f")
         if inputs.ndim > 3:  # The cases' images count as standardised already.
             inputs = (inputs * model.backbone.pixel_std + model.backbone.pixel_mean).astype("f")
-        return case, model, weights.nested(imported), inputs
+        return case, model, nested(imported), inputs
 
     return load
 
@@ -69,7 +71,7 @@ def assert_loss_and_gradients(case, prefix, model, variables, task, **options):
 
     value, gradients = jax.jit(jax.value_and_grad(loss))(variables["params"])
     assert_close(value, case[f"{prefix}loss"])
-    gradients, tensors = weights.flat({"params": gradients}), draw_weights(case)
+    gradients, tensors = flat({"params": gradients}), draw_weights(case)
     assert len(gradients) == len(case[f"{prefix}grad_norms"])
     for name, reference in case[f"{prefix}grad_norms"].items():
         (ours,) = authors.translate({name: tensors[name]})
@@ -124,6 +126,6 @@ def test_bgr_weights_see_rgb_images_as_they_were_trained_to(tmp_path, name):
     path = write_pth(tmp_path / "w.pth", {**draw_weights(read_case(name)), "fc.bias": np.zeros(351)})
     images = np.random.RandomState(0).randint(256, size=(2, 16, 16, 3)).astype(np.uint8)
     embed = jax.jit(functools.partial(model.apply, method="embed"))
-    as_stored, recognised = (weights.nested(weights.read_initial(path, model.backbone, c)) for c in ("rgb", "auto"))
+    as_stored, recognised = (nested(read_initial(path, model.backbone, c)) for c in ("rgb", "auto"))
     assert_close(embed(recognised, images), embed(as_stored, images[..., ::-1]))
     assert not np.allclose(embed(recognised, images), embed(as_stored, images), rtol=1e-2)

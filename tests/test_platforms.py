@@ -10,7 +10,8 @@ import types
 
 import pytest
 
-from fsljax import devices, hosts, load_config
+from fsljax import load_config
+from fsljax.base import devices, hosts
 from fsljax.data import source
 from tests.helpers import ROOT
 

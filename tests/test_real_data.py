@@ -6,6 +6,9 @@ from scipy.stats import mannwhitneyu
 
 from fsljax import Classifier, audit_labels, evaluate_run, load_config, run_experiment
 from fsljax.classify.calibration import calibration_error
+from fsljax.evaluation.embedding import embed_split
+from fsljax.runs.folder import load_run
+from fsljax.runs.inputs import Inputs
 from tests.classify.test_classifier import assert_logits_match_evaluation
 
 pytestmark = pytest.mark.real_data
@@ -68,6 +71,19 @@ def test_bayesian_head(run):
         ({"noise.kind": "symmetric"}, 59.0),
     ]:
         assert evaluate_run(workdir, overrides)["test"]["accuracy"] >= least
+
+
+def test_saved_features_give_what_the_images_give(run, real_data, tmp_path):
+    _, workdir = run({"model.head": "proto", "eval.episodes": 10})
+    finished = load_run(workdir)
+    inputs = Inputs(finished.config)
+    for split in inputs.dataset.splits:
+        features = embed_split(inputs.model, finished.variables, split, keep=True)
+        np.savez(tmp_path / f"{split.name}.npz", features=features, labels=np.array(split.classes)[split.labels])
+    for head in ("proto", "combined", "bayes"):
+        short = {"model.head": head, "head.epochs": 10, "eval.episodes": 1000, "validation.episodes": 100}
+        from_images, from_files = run(short)[0], run(short | {"data.root": tmp_path, "model.init": ""})[0]
+        assert from_files["test"]["accuracy"] == pytest.approx(from_images["test"]["accuracy"], abs=0.01)
 
 
 def test_a_combined_run_classifies_folders(run, mini):

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 import fsljax
-from fsljax import InputError, catalog, evaluate_features, evaluate_run, run_experiment, write_report
+from fsljax import InputError, evaluate_features, evaluate_run, run_experiment, write_report
+from fsljax.config import catalog
 from fsljax.data import benchmarks
 from fsljax.main import main
-from fsljax.problem import Problem
+from fsljax.runs.inputs import Inputs
 from tests.data.test_layouts import dump
 from tests.helpers import TINY, UNTRAINED, demo_images, flags, tiny_config, weights_of, write_class_folders
 from tests.pth_writer import write_pth
@@ -28,7 +29,7 @@ def accuracy_of(logits_for, monkeypatch):
         def __call__(self, task, *, train):
             return fsljax.Scores(logits_for(len(task.query)))
 
-    monkeypatch.setitem(catalog.HEADS, "blind", lambda config: Blind())
+    monkeypatch.setitem(catalog.HEADS, "blind", catalog.HeadEntry(lambda config: Blind()))
     return evaluate_features(np.eye(200), np.arange(200) // 20, head="blind", episodes=2000).accuracy
 
 
@@ -76,7 +77,7 @@ def test_feats_tiered_copy_is_known_by_its_counts_and_gets_its_colours(tmp_path,
     assert run_experiment(config, tmp_path / "run")["data"]["benchmark"] == "tieredimagenet"
     assert weights_of(tmp_path / "run")["constants/backbone/pixels/mean"] / 255 == pytest.approx([0.406, 0.456, 0.485])
     dump(tmp_path / "val_labels.pkl", {"labels": [0] * 5 * 97})
-    assert Problem(config).dataset.benchmark is None
+    assert Inputs(config).dataset.benchmark is None
 
 
 def test_a_checkpoint_is_tested_on_a_folder_of_test_classes_alone(tmp_path, conv4):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from fsljax import Classifier, InputError, default_config, evaluate_run, run_experiment
-from fsljax.config import flatten, from_record, with_overrides
-from fsljax.migrations import NEW_DEFAULTS
+from fsljax.config.loading import flatten, from_record, with_overrides
+from fsljax.config.migrations import in_format_1
 from fsljax.reports.report import write_report
-from fsljax.runs import classes_seen_by
+from fsljax.runs.provenance import classes_seen_by
 from tests.helpers import ROOT, assert_same_weights
 
 
@@ -35,7 +35,7 @@ def test_a_stopped_run_resumes(stored, messages):
 def test_a_stopped_run_keeps_its_defaults_under_a_command_that_now_has_others(stored):
     config = from_record(json.loads((stored / "stopped/run.json").read_text())["config"])
     defaults = flatten(default_config())
-    today = with_overrides(config, {key: defaults[key] for key in NEW_DEFAULTS})
+    today = with_overrides(config, {key: defaults[key] for key in in_format_1() if not key.startswith("data.image")})
     for _ in range(2):  # The first run rewrites the record.
         run_experiment(today, "stopped")
     assert_same_weights(stored / "stopped", stored / "finished", tolerance=1e-4)

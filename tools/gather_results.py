@@ -7,15 +7,16 @@ import argparse
 import json
 from pathlib import Path
 
-from fsljax.config import PATH_KEYS, flatten
-from fsljax.files import write_atomically
+from fsljax.base.files import write_atomically
+from fsljax.config.loading import flatten
+from fsljax.defaults import path_keys
 
 
 def gather_results(workdir: Path, out: Path) -> None:
     found = {}
     for path in sorted(workdir.glob("*/**/results.json")):
         results = json.loads(path.read_bytes())
-        config = {key: value for key, value in flatten(results["config"]).items() if key not in PATH_KEYS}
+        config = {key: value for key, value in flatten(results["config"]).items() if key not in path_keys()}
         found[path.parent.relative_to(workdir).as_posix()] = {**results, "config": config}
     write_atomically(out, json.dumps(found, indent=1) + "\n")
 

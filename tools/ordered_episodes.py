@@ -12,16 +12,16 @@ from pathlib import Path
 
 import numpy as np
 
+from fsljax.base.files import read_record
+from fsljax.base.workdirs import RESULTS_FILE
 from fsljax.data.episodes import Episodes, EpisodeShape
 from fsljax.data.feeds import make_feed
 from fsljax.evaluation.embedding import embed_split
 from fsljax.evaluation.episodes import score_episodes
 from fsljax.evaluation.intervals import Estimate, estimate
-from fsljax.files import read_record
-from fsljax.problem import Problem
-from fsljax.runs import load_run
+from fsljax.runs.folder import load_run
+from fsljax.runs.inputs import Inputs
 from fsljax.semantics.conventions import Conventions
-from fsljax.workdirs import RESULTS_FILE
 
 
 def ordered_episodes(shape: EpisodeShape, counts: np.ndarray, count: int) -> Episodes:
@@ -33,11 +33,11 @@ def ordered_episodes(shape: EpisodeShape, counts: np.ndarray, count: int) -> Epi
 
 def score_in_order(workdir: Path, count: int) -> Estimate:
     run = load_run(workdir)
-    problem = Problem(run.config, Conventions.from_record(run.record))
-    model, split, shape = problem.model, problem.dataset["test"], problem.test_shape
+    inputs = Inputs(run.config, Conventions.from_record(run.record))
+    model, split, shape = inputs.model, inputs.dataset["test"], inputs.test_shape
     feed = make_feed(embed_split(model, run.variables, split, keep=True))
     episodes = ordered_episodes(shape, split.counts, count)
-    return estimate(score_episodes(model, run.variables, shape, episodes, problem.knowledge["test"], feed).accuracies)
+    return estimate(score_episodes(model, run.variables, shape, episodes, inputs.knowledge["test"], feed).accuracies)
 
 
 if __name__ == "__main__":

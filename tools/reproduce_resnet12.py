@@ -26,8 +26,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fsljax import weights
-from fsljax.workdirs import WEIGHTS_FILE
+from fsljax.base.workdirs import WEIGHTS_FILE
+from fsljax.formats.weights import read_weights, save_weights
+from fsljax.models.variables import backbone_of, flat, nested
 from tools.gather_results import gather_results
 
 SHARD_BYTES = 15 << 20
@@ -39,14 +40,14 @@ PAPER_EPOCHS, STEPS_PER_EPOCH, VALIDATION_IMAGES = 500, 300, 9600
 def export_backbone(run: Path, folder: Path) -> None:
     """Only kernels are halved: running variances may exceed half precision's range."""
     shards: list[dict[str, np.ndarray]] = [{}]
-    for name, values in weights.flat(weights.backbone_of(weights.read_weights(run / WEIGHTS_FILE)[0])).items():
+    for name, values in flat(backbone_of(read_weights(run / WEIGHTS_FILE)[0])).items():
         values = values.astype(np.float16) if name.endswith("kernel") else values
         if sum(held.nbytes for held in shards[-1].values()) + values.nbytes > SHARD_BYTES - (1 << 16):
             shards.append({})
         shards[-1][name] = values
     partial = folder.with_suffix(".partial")
     for number, shard in enumerate(shards):
-        weights.save_weights(partial / f"weights-{number}.safetensors", weights.nested(shard))
+        save_weights(partial / f"weights-{number}.safetensors", nested(shard))
     partial.rename(folder)
 
 

@@ -17,13 +17,15 @@ from typing import Any
 
 import numpy as np
 
-from fsljax import load_config, weights
+from fsljax import load_config
 from fsljax.evaluation.embedding import embed_split
 from fsljax.evaluation.episodes import Trial
 from fsljax.models.heads.base import FittedHead
-from fsljax.problem import Problem
-from fsljax.training import stages
-from fsljax.training.fitting import fit_head
+from fsljax.models.variables import without_backbone
+from fsljax.runs import stages
+from fsljax.runs.fitting import fit_head
+from fsljax.runs.initial import fresh_variables
+from fsljax.runs.inputs import Inputs
 from tools.bench.stepping import first_epoch
 from tools.bench.work import steady, timed
 from tools.scale import write_jpegs
@@ -64,24 +66,24 @@ def _write_data(folder: Path) -> None:
     np.save(folder / "vectors.npy", np.random.RandomState(0).rand(60, 300))
 
 
-def _work(name: str, problem: Problem) -> tuple[Callable[[], Any], int]:
+def _work(name: str, opened: Inputs) -> tuple[Callable[[], Any], int]:
     """A function to time, and the steps, images or episodes that it does."""
-    model, variables, split = problem.model, problem.fresh_variables(), problem.dataset["test"]
+    model, variables, split = opened.model, fresh_variables(opened), opened.dataset["test"]
     if name == "embed":
         return lambda: embed_split(model, variables, split, keep=False)[0], len(split.labels)
     if name == "episode":
         if isinstance(model.head, FittedHead):
-            variables = fit_head(problem, variables).variables
+            variables = fit_head(opened, variables).variables
         count = 100 if model.attention or model.head.takes_maps else 2000
-        trial = Trial(split, problem.knowledge["test"], problem.test_shape, count, 0, problem.config.data.feed)
+        trial = Trial(split, opened.knowledge["test"], opened.test_shape, count, 0, opened.config.data.feed)
         embedded = trial.embed(model, variables, keep=True)
         return lambda: trial.score(model, variables, embedded).accuracies.mean(), count
     if name == "pretrain":
-        stage, variables = stages.pretraining_stage(problem, variables)
+        stage, variables = stages.pretraining_stage(opened, variables)
     elif name == "head":
-        stage, variables = stages.head_stage(problem, variables), weights.without_backbone(variables)
+        stage, variables = stages.head_stage(opened, variables), without_backbone(variables)
     else:
-        stage = stages.joint_stage(problem, variables)
+        stage = stages.joint_stage(opened, variables)
     return first_epoch(stage, variables), stage.steps_per_epoch
 
 
@@ -90,9 +92,9 @@ def survey_api(folder: Path, cases: list[str]) -> None:
     short = {"pretrain.steps_per_epoch": 5, "joint.steps_per_epoch": 5, "head.steps_per_epoch": 50}
     for case in cases:
         names, settings = CASES[case]
-        problem, times = Problem(load_config("mini_conv4", inputs | short | settings)), []
+        opened, times = Inputs(load_config("mini_conv4", inputs | short | settings)), []
         for name in names.split():
-            work, count = _work(name, problem)
+            work, count = _work(name, opened)
             times.append(f"{name} {1000 * steady(work, repeats=1).seconds / count:.3g} ms")
         print(f"{case:<11}", ", ".join(times), flush=True)
 

@@ -23,11 +23,13 @@ from unittest import mock
 import jax
 import numpy as np
 
-from fsljax import devices, load_config, weights
+from fsljax import load_config
+from fsljax.base import devices
 from fsljax.evaluation.embedding import embed_batches
-from fsljax.models.few_shot import Variables
-from fsljax.problem import Problem
-from fsljax.training import stages
+from fsljax.models.variables import Variables, backbone_of
+from fsljax.runs import stages
+from fsljax.runs.initial import fresh_variables
+from fsljax.runs.inputs import Inputs
 from tools.bench.candidates import CANDIDATES
 from tools.bench.stepping import first_epoch
 from tools.bench.work import BFLOAT16_TOLERANCE, difference, images, steady
@@ -37,14 +39,14 @@ TINY = {"data.image_size": 16, "model.widths": (4, 4, 4), "episode.query": 1, "p
 _STEPS = 100
 
 
-def _work(name: str, problem: Problem, variables: Variables, count: int) -> tuple[Callable[[], Any], int]:
+def _work(name: str, inputs: Inputs, variables: Variables, count: int) -> tuple[Callable[[], Any], int]:
     """A function to time, and the steps or images that it does."""
     if name == "joint":
-        return first_epoch(stages.joint_stage(problem, variables), variables), _STEPS
+        return first_epoch(stages.joint_stage(inputs, variables), variables), _STEPS
     if name == "pretrain":
-        return first_epoch(*stages.pretraining_stage(problem, variables)), _STEPS
-    pixels, placed = images(count, problem.config.data.image_size), devices.replicate(weights.backbone_of(variables))
-    return lambda: np.concatenate(list(embed_batches(problem.model, placed, pixels)))[:4], count
+        return first_epoch(*stages.pretraining_stage(inputs, variables)), _STEPS
+    pixels, placed = images(count, inputs.config.data.image_size), devices.replicate(backbone_of(variables))
+    return lambda: np.concatenate(list(embed_batches(inputs.model, placed, pixels)))[:4], count
 
 
 def _longest_kernels(work: Callable[[], Any]) -> dict[str, float]:
@@ -65,15 +67,15 @@ def measure(name: str, *, rehearse: bool) -> dict[str, dict[str, Any]]:
     # Slow rates keep rounding differences from growing over the steps.
     rates = dict.fromkeys(("pretrain.learning_rate", "joint.learning_rate", "joint.backbone_learning_rate"), 1e-4)
     settings = {"data.root": "demo", "pretrain.steps_per_epoch": _STEPS, **rates, **(TINY if rehearse else {})}
-    problem = Problem(load_config("mini_5shot", settings | candidate.settings))
-    variables, patches = problem.fresh_variables(), dict(candidate.patches)
+    inputs = Inputs(load_config("mini_5shot", settings | candidate.settings))
+    variables, patches = fresh_variables(inputs), dict(candidate.patches)
     if rehearse:
         patches["jax.lax.platform_dependent"] = lambda *arguments, cpu, default: default(*arguments)
     with contextlib.ExitStack() as patched:
         for target, replacement in patches.items():
             patched.enter_context(mock.patch(target, replacement))
         for work_name in candidate.works:
-            work, count = _work(work_name, problem, variables, 64 if rehearse else 8192)
+            work, count = _work(work_name, inputs, variables, 64 if rehearse else 8192)
             timing = steady(work)
             found[work_name] = timing._replace(seconds=timing.seconds / count, note=devices.describe())._asdict()
             if name == "shipped":

@@ -10,7 +10,7 @@ from fsljax.data.images import Resize, decode_in_batches
 from fsljax.reports.pages import render_page
 
 _GALLERY_IMAGES = 300
-_THUMBNAIL = Resize(160, "crop")
+_THUMBNAIL = Resize(160)
 
 
 class Doubt(NamedTuple):
@@ -27,6 +27,11 @@ class Audit(NamedTuple):
 
 
 def audit_labels(classifier: Classifier) -> Audit:
+    """Ranks the classifier's own labelled images by how far the others doubt their label.
+
+    >>> audit = fsljax.audit_labels(fsljax.Classifier.fit("photos"))
+    >>> path, label, suggested, doubt = audit.images[0]
+    """
     classes, labels, (rows, logits) = classifier.classes, classifier.labels, classifier.held_out
     others = classifier.probabilities(logits)
     others[np.arange(len(rows)), labels[rows]] = 0  # Summed, and not taken from 1, to keep small doubts apart.

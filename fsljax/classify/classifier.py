@@ -3,27 +3,30 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
-from fsljax import weights
-from fsljax.batching import in_groups
+from fsljax.base.batching import in_groups
+from fsljax.base.errors import InputError, listed, reading
+from fsljax.base.outputs import check_output, write_output
 from fsljax.classify.calibration import calibration_error, fit_temperature, softmax
-from fsljax.classify.class_knowledge import describe_classes
-from fsljax.classify.encoder import Encoder
-from fsljax.classify.inputs import ImageLike, Labelled, gather_images, gather_labelled, input_files
-from fsljax.config import from_record
+from fsljax.classify.encoder import Embedded, Encoder, fitting_weights
+from fsljax.classify.given_features import are_features, as_queries, gather_features
+from fsljax.classify.inputs import ImageLike, Labelled, Named, gather_images, gather_labelled, input_files
+from fsljax.config.loading import from_record
 from fsljax.data.images import unreadable
-from fsljax.errors import InputError, listed, reading
-from fsljax.models.few_shot import FewShotModel, Variables
+from fsljax.formats.weights import read_weights, to_bytes
+from fsljax.models.few_shot import FewShotModel
 from fsljax.models.task import Task, are_sound, unsound_logits
-from fsljax.outputs import check_output, write_output
+from fsljax.models.variables import Variables
+from fsljax.semantics.choice import Sources
 from fsljax.semantics.knowledge import Knowledge
+from fsljax.semantics.vectors import as_source
 
 _MOST_FOLDS = 50
 _PAIR_BYTES_PER_BATCH = 64 << 20  # A head may pair every query with every class.
@@ -49,12 +52,20 @@ class HeldOut(NamedTuple):
 
 @functools.partial(jax.jit, static_argnums=0)
 def _classify(model: FewShotModel, variables: Variables, task: Task) -> Array:
-    return model.apply(variables, task, method="classify").logits  # type: ignore[union-attr]
+    with fitting_weights():
+        return model.apply(variables, task, method="classify").logits  # type: ignore[union-attr]
 
 
 @dataclasses.dataclass(eq=False)
 class Classifier:
-    """Make one with `fit` or `load`."""
+    """Classifies images, or features, given a few labelled ones. Make one with `fit` or `load`.
+
+    >>> classifier = fsljax.Classifier.fit("photos")
+    >>> labels = [prediction.label for prediction in classifier.predict("new")]
+    >>> by_features = fsljax.Classifier.fit({"cat": np.eye(4)[:2], "dog": np.eye(4)[2:]})
+    >>> by_features.predict(np.eye(4)[3])[0].label
+    'dog'
+    """
 
     encoder: Encoder
     classes: list[str]
@@ -69,28 +80,51 @@ class Classifier:
     @classmethod
     def fit(
         cls,
-        support: Labelled,
+        support: Labelled | tuple[ArrayLike, ArrayLike],
         model: str | Path | None = None,
         *,
         labels: str | Path | None = None,
         names: str | Path = "",
-        semantics: str | Path = "",
+        semantics: str | Path | Mapping[Any, ArrayLike] | ArrayLike = "",
         attributes: str | Path = "",
         skip_unreadable: bool = False,
     ) -> "Classifier":
         """
         Args:
-            support: a folder of class folders, a folder with a CSV of labels, or images by label.
-            model: the workdir of a finished run. By default, DINOv2-small.
+            support: a folder of class folders, a folder with a CSV of labels, or images by label. Or features:
+                a file of them, a pair of features and labels, or vectors by label.
+            model: the workdir of a finished run, or a pretrained backbone's name or folder. By default, DINOv2-small.
             labels: that CSV, if it is not the folder's only one.
             names: for a semantic head, a table of class with name or description.
-            semantics: for a semantic head, class vectors or GloVe, in place of the run's source.
+            semantics: for a semantic head, a file of vectors, vectors by class, or GloVe, in place of the run's source.
             attributes: for a run trained on attributes, a table of them by class.
             skip_unreadable: list unreadable images in `unreadable`, and do not raise.
         """
-        by_class, table = gather_labelled(support, labels)
-        classes, encoder, run = list(by_class), Encoder.load(model), None if model is None else Path(model).expanduser()
-        knowledge = describe_classes(encoder, run, classes, str(names), str(semantics), str(attributes))
+
+        def describe(encoder: Encoder, classes: list[str]) -> Knowledge:
+            return encoder.describe(classes, Sources(as_source(semantics, classes), (), str(names), str(attributes)))
+
+        files = [names, attributes, *(source for source in (semantics, support) if isinstance(source, str | Path))]
+        if are_features(support):
+            given, encoder = gather_features(support), Encoder.load(model, for_features=True)
+            if len(given.classes) < 2:
+                raise InputError("the features have one class, and at least two are needed")
+            rows, features = [f"row {row}" for row in given.rows], encoder.items_of(given.features)
+            fitted = cls(encoder, given.classes, rows, given.labels, features, describe(encoder, given.classes))
+        else:
+            by_class, table = gather_labelled(support, labels)  # type: ignore[arg-type]
+            encoder = Encoder.load(model)
+            fitted = cls._from_images(encoder, by_class, describe(encoder, list(by_class)), skip_unreadable)
+            files += [*fitted.paths, *fitted.unreadable, table or ""]
+        fitted.inputs = input_files(model, files)
+        fitted.temperature = fit_temperature(fitted.held_out.logits, fitted.labels[fitted.held_out.rows])
+        return fitted
+
+    @classmethod
+    def _from_images(
+        cls, encoder: Encoder, by_class: Mapping[str, Named], knowledge: Knowledge, skip_unreadable: bool
+    ) -> "Classifier":
+        classes = list(by_class)
         paths = [name for images in by_class.values() for name in images.names]
         numbers = np.repeat(np.arange(len(classes)), [len(images.names) for images in by_class.values()])
         features: dict[int, np.ndarray] = {}
@@ -105,21 +139,24 @@ class Classifier:
             causes = f" ({listed((f'{path}: {why}' for path, why in problems.items()), 3)})" if problems else ""
             raise InputError(f"the classes {listed(empty)} have no readable image{causes}: add one or remove them")
         stacked = np.stack(list(features.values()))
-        fitted = cls(
-            encoder, classes, [paths[at] for at in kept], numbers[kept], stacked, knowledge, unreadable=problems
-        )
-        fitted.inputs = [*paths, *input_files(model, [table, names, semantics, attributes])]
-        fitted.temperature = fit_temperature(fitted.held_out.logits, fitted.labels[fitted.held_out.rows])
-        return fitted
+        return cls(encoder, classes, [paths[at] for at in kept], numbers[kept], stacked, knowledge, unreadable=problems)
 
     def predict(self, images: ImageLike | Iterable[ImageLike], top: int = 1) -> list[Prediction]:
-        """One prediction for each file, each image below a folder, and each image in memory."""
+        """One prediction for each file, each image below a folder, and each image in memory. Or for each feature."""
         return list(self.stream(images, top))
 
     def stream(self, images: ImageLike | Iterable[ImageLike], top: int = 1) -> Iterator[Prediction]:
         """As `predict`, in bounded memory."""
-        names, items = gather_images(images)
-        for batch in self.encoder.embed(items):
+        if self.encoder.takes_features:
+            features = self.encoder.items_of(as_queries(images))
+            names, batches = (
+                [f"row {row}" for row in range(len(features))],
+                iter([Embedded(dict(enumerate(features)), {})]),
+            )
+        else:
+            names, items = gather_images(images)
+            batches = self.encoder.embed(items)
+        for batch in batches:
             done = {position: Prediction(names[position], [], [], why) for position, why in batch.problems.items()}
             probabilities = self.probabilities(self.logits(list(batch.features.values())))
             for position, row in zip(batch.features, probabilities, strict=True):
@@ -130,6 +167,8 @@ class Classifier:
     def logits(self, features: Iterable[np.ndarray], without: np.ndarray | None = None) -> Float[np.ndarray, "n way"]:
         """The head's logits for embedded images, with the support images in `without` left out."""
         task, model, queries = self._task, self.encoder.model, np.array(list(features))
+        if len(queries) and queries.shape[1:] != self.features.shape[1:]:
+            raise InputError(f"the classifier has features of shape {self.features.shape[1:]}, not {queries.shape[1:]}")
         if without is not None:
             mask = np.array(task.mask)
             mask[self.labels[without], self._ranks[without]] = False
@@ -170,7 +209,7 @@ class Classifier:
 
     @functools.cached_property
     def _head_variables(self) -> Variables:
-        return jax.device_put(weights.for_classifying(self.encoder.model, self.encoder.variables))
+        return jax.device_put(self.encoder.model.for_classifying(self.encoder.variables))
 
     @functools.cached_property
     def _task(self) -> Task:
@@ -192,12 +231,12 @@ class Classifier:
         }
         config, paths = _without_folders(self.encoder.config.to_dict()), list(map(_relative, self.paths))
         facts = {"classes": self.classes, "paths": paths, "temperature": self.temperature, "config": config}
-        write_output(Path(path), weights.to_bytes(arrays, classifier=json.dumps(facts)))
+        write_output(Path(path), to_bytes(arrays, classifier=json.dumps(facts)))
 
     @classmethod
     def load(cls, path: str | Path) -> "Classifier":
         path = Path(path).expanduser()
-        arrays, metadata = weights.read_weights(path)
+        arrays, metadata = read_weights(path)
         if "classifier" not in metadata:
             raise InputError(f"{path} holds weights and not a classifier: make one with `fsljax fit`")
         with reading(path, "a classifier"):

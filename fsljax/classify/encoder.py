@@ -9,22 +9,33 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import flax.errors
 import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from fsljax import devices, weights
-from fsljax.catalog import build_model
-from fsljax.config import resolve, with_overrides
+from fsljax.base import devices
+from fsljax.base.errors import InputError
+from fsljax.base.files import CACHE_VERSION, cache_folder, digest, local_path
+from fsljax.base.progress import progress
+from fsljax.base.workdirs import CLASSES_FILE, RUN_FILE
+from fsljax.config.bearing import Plan
+from fsljax.config.building import build_model, build_resize
+from fsljax.config.catalog import BACKBONES, NO_BACKBONE, backbone_entry
+from fsljax.config.loading import resolve, with_overrides
 from fsljax.data.images import Encoded, Resize, decode_in_batches
 from fsljax.defaults import default_config
 from fsljax.evaluation.embedding import embed_batches, embedding_identity
-from fsljax.files import CACHE_VERSION, cache_folder, digest
-from fsljax.models.few_shot import FewShotModel, Variables
-from fsljax.progress import progress
-from fsljax.runs import load_run
+from fsljax.formats.arrays import load_npz
+from fsljax.models.few_shot import FewShotModel
+from fsljax.models.variables import Variables, backbone_of, nested, without_backbone
+from fsljax.runs.folder import load_run, warn_if_edited
+from fsljax.runs.initial import read_pretrained
+from fsljax.semantics.choice import RunVectors, Sources, describe_new_classes
+from fsljax.semantics.conventions import Conventions
+from fsljax.semantics.knowledge import Knowledge
 
-DEFAULT_MODEL = {"model.backbone": "dinov2", "model.head": "cosine", "data.image_size": 224, "data.resize": "dinov2"}
+DEFAULT_BACKBONE = "dinov2"
 _PIXELS_PER_BATCH = 256 * 224**2  # Bounds memory, and what a kill can lose.
 
 
@@ -37,14 +48,48 @@ class Embedded(NamedTuple):
 class Encoder:
     config: ConfigDict
     variables: Variables
+    trained: RunVectors | None = None  # What its run knows of class vectors.
 
     @classmethod
-    def load(cls, run: str | Path | None = None) -> "Encoder":
-        """A finished run's model, or DINOv2-small from the hub."""
-        if run is not None:
-            return cls(*load_run(Path(run).expanduser())[:2])
-        config = resolve(with_overrides(default_config(), DEFAULT_MODEL))
-        return cls(config, weights.nested(weights.read_pretrained(config.model.backbone, build_model(config).backbone)))
+    def load(cls, model: str | Path | None = None, *, for_features: bool = False) -> "Encoder":
+        """A finished run's model, or a pretrained backbone under the cosine head: DINOv2-small by default.
+
+        `for_features` leaves the backbone out.
+        """
+        name = str(model or (NO_BACKBONE if for_features else DEFAULT_BACKBONE))
+        if model and _is_run(name):
+            return cls._of_run(local_path(name), for_features)
+        config = with_overrides(default_config(), {"model.backbone": name, "model.head": "cosine"})
+        config = resolve(config, on_features=for_features)
+        entry = backbone_entry(config.model)
+        if not (entry.weights or for_features):
+            raise InputError(f"the backbone {name} has no weights of its own: name a run that has trained it")
+        return cls(config, nested(read_pretrained(entry, build_model(config).backbone)))
+
+    @classmethod
+    def _of_run(cls, folder: Path, for_features: bool) -> "Encoder":
+        config, variables, record = load_run(folder)
+        plan = Plan(resolve(config), build_model(resolve(config)))
+        warn_if_edited(folder, record, plan.model)
+        kept = load_npz(folder / CLASSES_FILE)
+        trained = RunVectors(plan.sources, record["from_vectors"], Conventions.from_record(record), kept)
+        if for_features:
+            return cls(resolve(config, on_features=True), without_backbone(variables), trained)
+        return cls(config, variables, trained)
+
+    @property
+    def takes_features(self) -> bool:
+        return self.config.model.backbone == NO_BACKBONE
+
+    def describe(self, classes: Sequence[str], given: Sources) -> Knowledge:
+        """The vectors that the model needs of these classes."""
+        return describe_new_classes(classes, Plan(self.config, self.model).needs, given, self.trained)
+
+    def items_of(self, features: np.ndarray) -> np.ndarray:
+        """What the head takes, from features that were computed elsewhere."""
+        if features.ndim == 2 and not (self.model.attention or self.model.head.takes_maps):
+            return features
+        return np.asarray(self.model.apply(self.variables, features, method="embed"))
 
     @functools.cached_property
     def model(self) -> FewShotModel:
@@ -53,19 +98,21 @@ class Encoder:
 
     @functools.cached_property
     def _on_device(self) -> Variables:
-        return devices.replicate(weights.backbone_of(self.variables))
+        return devices.replicate(backbone_of(self.variables))
 
     @functools.cached_property
     def _cache_path(self) -> Path:
-        identity = embedding_identity(self.model, self.variables), self.model.attends_inside_backbone
+        identity = embedding_identity(self.model, self.variables)
         return cache_folder() / "images" / f"{digest(CACHE_VERSION, identity, self._resize)}.sqlite"
 
-    @property
+    @functools.cached_property
     def _resize(self) -> Resize:
-        return Resize(self.config.data.image_size, self.config.data.resize)
+        return build_resize(self.config)
 
     def embed(self, images: Sequence[Encoded]) -> Iterator[Embedded]:
         """Yields batch after batch, in order. Images are known to the cache by their content."""
+        if self.takes_features:
+            raise InputError("this model was made from features, and has no backbone for images: give it features")
         size = max(1, _PIXELS_PER_BATCH // self._resize.size**2)
         with _open_cache(self._cache_path) as cache, progress("embedding", len(images), unit="image") as bar:
             for first in range(0, len(images), size):
@@ -108,9 +155,26 @@ class Encoder:
         decoded = list(decode_in_batches(images.__getitem__, len(images), self._resize))
         problems = [batch.problems.get(index) for batch in decoded for index in range(len(batch.pixels))]
         pixels = np.concatenate([batch.pixels for batch in decoded])
-        batches = [pixels] if self.model.attends_inside_backbone else embed_batches(self.model, self._on_device, pixels)
-        rows = (row for batch in batches for row in batch)
+        rows = (row for batch in embed_batches(self.model, self._on_device, pixels) for row in batch)
         yield from (problem or row for problem, row in zip(problems, rows, strict=True))
+
+
+@contextlib.contextmanager
+def fitting_weights() -> Iterator[None]:
+    """Around a trained head that is given features from elsewhere."""
+    try:
+        yield
+    except flax.errors.ScopeParamShapeError as error:
+        raise InputError("the run was trained on features of another width: give those of the same backbone") from error
+
+
+def _is_run(name: str) -> bool:
+    """Otherwise it is a pretrained model: a folder with a config.json, a name on the hub, or one of the catalog."""
+    path = Path(name).expanduser()
+    if path.exists():
+        return not (path / "config.json").is_file() or (path / RUN_FILE).is_file()
+    is_hub_name = len(path.parts) == 2 and not path.is_absolute() and not path.parent.exists()
+    return not is_hub_name and name not in BACKBONES
 
 
 def _content_key(image: Encoded) -> bytes:

@@ -9,16 +9,17 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from fsljax.catalog import as_tuple
-from fsljax.config import PATH_KEYS, from_record
+from fsljax.base.errors import InputError, listed
+from fsljax.base.files import local_path, read_record
+from fsljax.base.progress import log
+from fsljax.base.workdirs import RUN_FILE
+from fsljax.config.loading import from_record
+from fsljax.config.setting import as_tuple
 from fsljax.data.finding import check_spellings, find_images, is_image_name, subfolders
 from fsljax.data.images import Encoded
 from fsljax.data.labels import read_labels
 from fsljax.data.pixels import as_seen
-from fsljax.errors import InputError, listed
-from fsljax.files import local_path, read_record
-from fsljax.progress import log
-from fsljax.workdirs import RUN_FILE
+from fsljax.defaults import path_keys
 
 ImageLike = str | os.PathLike | bytes | IO[bytes] | np.ndarray | Image.Image
 Labelled = str | Path | Mapping[str, Iterable[ImageLike]]
@@ -114,5 +115,5 @@ def input_files(model: str | Path | None, named: Iterable[str | Path | None]) ->
     files = list(named)
     if model and (record := local_path(model) / RUN_FILE).is_file():
         config = from_record(read_record(record)["config"])
-        files += [name for key in PATH_KEYS for name in as_tuple(config[key])]
+        files += [name for key in path_keys() for name in as_tuple(config[key])]
     return [Path(name).expanduser() for name in files if name]

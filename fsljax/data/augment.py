@@ -55,7 +55,7 @@ def _resampling(start: Array, extent: Array, side: int, size: int) -> Float[Arra
     """Antialiased bilinear weights for one axis. What lies outside the image is black."""
     step = extent / size
     centres = start + (jnp.arange(size) + 0.5) * step
-    weights = jnp.maximum(0, 1 - abs(centres[:, None] - (jnp.arange(side) + 0.5)) / jnp.maximum(step, 1))
+    weights = jnp.maximum(0, 1 - abs(centres[:, None] - (jnp.arange(side)[None] + 0.5)) / jnp.maximum(step, 1))
     return weights / jnp.maximum(weights.sum(1, keepdims=True), 1e-6)
 
 
@@ -64,6 +64,6 @@ def _jitter(key: PRNGKeyArray, planes: Float[Array, "3 size size"]) -> Float[Arr
     uniform = jax.random.uniform(key, (2, 3))
     for kind, factor in zip(jnp.argsort(uniform[0]), 1 + _JITTER * (2 * uniform[1] - 1), strict=True):
         grey = sum(weight * plane for weight, plane in zip(_LUMA, planes, strict=True))
-        target = (kind == 1) * jnp.mean(grey) + (kind == 2) * grey
+        target = (kind == 1) * jnp.mean(grey) + (kind == 2) * grey[None]
         planes = jnp.clip(factor * planes + (1 - factor) * target, 0, 255)
     return planes

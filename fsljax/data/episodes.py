@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
+from fsljax.base.errors import InputError, listed
 from fsljax.data.noise import Noise
 from fsljax.data.sampling import distinct
-from fsljax.errors import InputError, listed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,8 +41,8 @@ class EpisodeShape:
 
 
 class Episodes(NamedTuple):
-    classes: Int[np.ndarray, "*episodes way"]
-    rows: Int[np.ndarray, "*episodes way*(shot+query)"]  # The support and then the queries, each class by class.
+    classes: Int[Array | np.ndarray, "*episodes way"]
+    rows: Int[Array | np.ndarray, "*episodes images"]  # The support and then the queries, each class by class.
 
 
 def sample_episodes(shape: EpisodeShape, counts: np.ndarray, seed: int, stream: int, numbers: range) -> Episodes:
@@ -63,7 +63,7 @@ def _sample(shape: EpisodeShape, counts: Int[Array, " classes"], key: PRNGKeyArr
     class_key, image_key, noise_key = jax.random.split(key, 3)
     classes = distinct(class_key, shape.way, len(counts))
     starts = counts.cumsum() - counts
-    rows = (starts[classes] + distinct(image_key, shape.images_per_class, counts[classes])).T
+    rows = (starts[classes][None] + distinct(image_key, shape.images_per_class, counts[classes])).T
     query, support, spare = jnp.split(rows, [shape.query, shape.query + shape.shot], axis=1)
     support = shape.noise.apply(noise_key, support, spare, classes, counts)
     return classes, jnp.concatenate([support.ravel(), query.ravel()])

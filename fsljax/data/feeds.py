@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int, Shaped
 
-from fsljax import devices
+from fsljax.base import devices
 from fsljax.data.tensorflow import import_tensorflow, require_tensorflow
 
 _SHARE_OF_MEMORY = 0.35  # The rest is for the other split, the model and its activations.

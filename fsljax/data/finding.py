@@ -4,10 +4,10 @@ import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from fsljax.base.errors import InputError, listed
+from fsljax.base.workdirs import holds_only_runs
 from fsljax.data.images import starts_as_image
 from fsljax.data.source import loosely
-from fsljax.errors import InputError, listed
-from fsljax.workdirs import holds_only_runs
 
 _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff"),

@@ -16,10 +16,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from fsljax.batching import results_in_order, thread_pool
+from fsljax.base.batching import results_in_order, thread_pool
+from fsljax.base.errors import InputError, missing_extra
+from fsljax.base.progress import progress
 from fsljax.data.pixels import MOST_PIXELS, as_seen, from_array
-from fsljax.errors import InputError, missing_extra
-from fsljax.progress import progress
 
 
 class Boxed(NamedTuple):
@@ -40,38 +40,40 @@ _BATCH_BYTES = 4 << 20
 _PROCESSES_FROM = 4_000  # Images. Below this, starting processes costs more than threads lose.
 
 
-class Resize(NamedTuple):
-    """How an image becomes a square of `size` pixels.
+class Method(NamedTuple):
+    """The shorter side goes to `margin` times the size, and the centre is cut out."""
 
-    Methods: `crop` takes the shorter side to 92/84 of the size and cuts out the centre; `squeeze`
-    does so with both sides; `whole` keeps all of the image; `dinov2` is that model's own way.
-    """
+    margin: float = 92 / 84
+    squeezes: bool = False  # Both sides do.
+    resample: int = Image.Resampling.BILINEAR
+    rounds_down: bool = False  # The cut's offset, as transformers does. torchvision takes the nearest even number.
+    keeps_exact: bool = True  # An image that has the size already is used as it is.
+
+
+METHODS = {  # By their names in `data.resize`.
+    "crop": Method(),
+    "squeeze": Method(squeezes=True),
+    "whole": Method(1, squeezes=True),
+    "dinov2": Method(256 / 224, resample=Image.Resampling.BICUBIC, rounds_down=True, keeps_exact=False),
+}
+
+
+class Resize(NamedTuple):
+    """How an image becomes a square of `size` pixels."""
 
     size: int
-    method: str = "crop"
-
-    @property
-    def keeps_exact(self) -> bool:
-        """Whether an image that has the size already is used as it is."""
-        return self.method != "dinov2"
+    method: Method = METHODS["crop"]
 
     def __call__(self, image: Image.Image) -> Image.Image:
-        size, (width, height) = self.size, image.size
-        if width == height == size and self.keeps_exact:
+        size, method, (width, height) = self.size, self.method, image.size
+        if width == height == size and method.keeps_exact:
             return image
-        if self.method == "dinov2":
-            side, resample = round(size * 256 / 224), Image.Resampling.BICUBIC
-        else:
-            side, resample = size if self.method == "whole" else round(size * 92 / 84), Image.Resampling.BILINEAR
-        if self.method in ("squeeze", "whole"):
-            width = height = side
-        else:
-            width, height = (side * length // min(width, height) for length in (width, height))
+        side = round(size * method.margin)
+        width, height = (side if method.squeezes else side * length // min(image.size) for length in image.size)
         if width * height > MOST_PIXELS:
             raise ValueError(f"at {image.width}×{image.height} pixels it is too thin to resize")
-        # transformers rounds the margin down, and torchvision to the nearest even number.
-        left, top = ((int if self.method == "dinov2" else round)((length - size) / 2) for length in (width, height))
-        return image.resize((width, height), resample).crop((left, top, left + size, top + size))
+        left, top = ((int if method.rounds_down else round)((length - size) / 2) for length in (width, height))
+        return image.resize((width, height), method.resample).crop((left, top, left + size, top + size))
 
 
 class Decoded(NamedTuple):
@@ -124,7 +126,7 @@ def decode(items: Sequence[Encoded | Boxed], resize: Resize) -> Decoded:
             if (
                 isinstance(item, np.ndarray)
                 and (item.shape, item.dtype) == (pixels.shape[1:], np.uint8)
-                and resize.keeps_exact
+                and resize.method.keeps_exact
             ):
                 pixels[position], sizes[position] = item, resize.size
                 continue
@@ -132,8 +134,11 @@ def decode(items: Sequence[Encoded | Boxed], resize: Resize) -> Decoded:
             pixels[position], sizes[position] = np.asarray(resize(image)), image.size
         except Exception as error:  # Pillow's readers raise many kinds.
             problems[position] = str(error) or type(error).__name__
-    hashes = np.frombuffer(b"".join(hashlib.sha256(image.data).digest()[:8] for image in pixels), np.uint64)
-    return Decoded(pixels, sizes, hashes, problems)
+    return Decoded(pixels, sizes, hashes_of(pixels), problems)
+
+
+def hashes_of(items: np.ndarray) -> np.ndarray:
+    return np.frombuffer(b"".join(hashlib.sha256(item.data).digest()[:8] for item in items), np.uint64)
 
 
 def decode_in_batches(item_at: Callable[[int], Encoded | Boxed], count: int, resize: Resize) -> Iterator[Decoded]:

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from fsljax.base.errors import InputError, listed
+from fsljax.base.progress import log
 from fsljax.data.finding import find_images, is_image_name
 from fsljax.data.source import loosely
-from fsljax.errors import InputError, listed
-from fsljax.formats.tables import MissingColumn, Row, Table, read_json_lines, read_table
-from fsljax.progress import log
+from fsljax.formats.delimited import MissingColumn, Row, Table, read_json_lines, read_table
 
 FILE_COLUMNS = (
     "filename",

@@ -5,13 +5,13 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from fsljax.base.errors import InputError, listed
+from fsljax.base.outputs import has_signature
+from fsljax.base.progress import log
 from fsljax.data.finding import check_class_folders, images_by_subfolder, is_clutter, subfolders
 from fsljax.data.label_tables import TABLE_SUFFIXES, Images, labelled_files, read_entries
 from fsljax.data.source import loosely
-from fsljax.errors import InputError, listed
-from fsljax.formats.tables import MissingColumn
-from fsljax.outputs import has_signature
-from fsljax.progress import log
+from fsljax.formats.delimited import MissingColumn
 
 PREDICTIONS_HEADER = ("path", "label", "probability")
 AUDIT_HEADER = ("path", "label", "suggested", "doubt")

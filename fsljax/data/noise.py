@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
+from fsljax.base.errors import InputError
 from fsljax.data.sampling import distinct
-from fsljax.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,13 +77,13 @@ def _permuted(key: PRNGKeyArray, rows: Int[Array, "way wrong"]) -> Int[Array, "w
     way, wrong = rows.shape
     order_key, coin_key = jax.random.split(key)
     shuffled = jnp.take_along_axis(rows, distinct(order_key, way, jnp.full(wrong, way)), axis=0)
-    return jnp.where(jax.random.bernoulli(coin_key, 0.5, (wrong,)), shuffled, rows)
+    return jnp.where(jax.random.bernoulli(coin_key, 0.5, (wrong,))[None], shuffled, rows)
 
 
 def _derangement(key: PRNGKeyArray, way: int) -> Int[Array, " way"]:
     """The first of many permutations that moves every class, with a rotation as the last resort."""
     tries = jnp.vstack([distinct(key, way, jnp.full(24, way)).T, jnp.roll(jnp.arange(way), 1)])
-    return tries[(tries != jnp.arange(way)).all(1).argmax()]
+    return tries[(tries != jnp.arange(way)[None]).all(1).argmax()]
 
 
 def _outside(

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fsljax.base.errors import InputError, listed
+from fsljax.base.files import stamp
 from fsljax.data import benchmarks
 from fsljax.data.benchmarks import SPLITS
 from fsljax.data.images import Boxed, Encoded
-from fsljax.errors import InputError, listed
-from fsljax.files import stamp
-from fsljax.formats.tables import read_table
+from fsljax.formats.delimited import read_table
 
 SPLIT_ALIASES = {
     "train": ("train", "base", "training"),
@@ -50,6 +50,7 @@ class Source:
     read: Callable[[str], Listing]  # Called only when the store lacks the split.
     attributes: Callable[[], Keyed] | None = None
     synthetic: bool = False
+    holds_features: bool = False  # Its items are features, and need no decoding.
     drawn_split: bool = False  # Its classes were split at random, since they came with no split.
     own_order: Sequence[str] = ()  # The classes by the split that they came with, which `data.split` may replace.
     benchmark: str | None = None  # What the layout suggests, for classes that have numbers and no names.

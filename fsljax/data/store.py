@@ -9,13 +9,15 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
+from fsljax.base.errors import InputError, listed
+from fsljax.base.files import cached, digest, write_rows
+from fsljax.base.progress import log
 from fsljax.data import benchmarks
-from fsljax.data.images import Resize, decode_in_batches, unreadable
+from fsljax.data.images import METHODS, Decoded, Resize, decode_in_batches, hashes_of, unreadable
 from fsljax.data.layouts import open_source
-from fsljax.data.source import Source
-from fsljax.errors import InputError, listed
-from fsljax.files import cached, digest, write_rows
-from fsljax.progress import log
+from fsljax.data.source import Listing, Source
+
+USUAL_SIZE = 84
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,7 +25,7 @@ class Split:
     name: str
     classes: list[str]  # Sorted ids.
     image_names: list[str]
-    pixels: np.ndarray  # uint8 [images, size, size, 3]
+    pixels: np.ndarray  # uint8 [images, size, size, 3], or the features of a source that holds those.
     labels: np.ndarray  # [images], ascending
     sizes: np.ndarray  # [images, 2]: width and height in the source
     hashes: np.ndarray  # [images]
@@ -31,6 +33,10 @@ class Split:
     @functools.cached_property
     def counts(self) -> np.ndarray:
         return np.bincount(self.labels).astype(np.int32)
+
+    def aspects(self, rows: np.ndarray) -> np.ndarray:
+        """Width over height, in the source."""
+        return np.divide(self.sizes[rows, 0], self.sizes[rows, 1], dtype=np.float32)
 
     @functools.cached_property
     def content(self) -> str:
@@ -86,7 +92,7 @@ class Dataset:
         if (sizes == size).all():
             return self[split]
         side = np.clip(np.median(sizes.max(1)), size, size * times)
-        return self._load(split, Resize(int(side), "whole"))
+        return self._load(split, Resize(int(side), METHODS["whole"]))
 
     def check_disjoint(self) -> None:
         seen: dict[str, str] = {}
@@ -127,10 +133,8 @@ class Dataset:
         sizes: list[np.ndarray] = []
         hashes: list[np.ndarray] = []
 
-        log.info(f"Decoding the {len(order):,} {split} images into the cache")
-
         def pixels() -> Iterator[np.ndarray]:
-            for batch in decode_in_batches(lambda index: listing.items[order[index]], len(order), resize):
+            for batch in self._decoded(listing, order, resize, split):
                 for position, problem in batch.problems.items():
                     raise unreadable(names[sum(map(len, sizes)) + position], problem)
                 sizes.append(batch.sizes)
@@ -143,11 +147,19 @@ class Dataset:
         np.save(folder / "hashes.npy", np.concatenate(hashes))
         (folder / "names.json").write_text(json.dumps([classes.tolist(), names]))
 
+    def _decoded(self, listing: Listing, order: np.ndarray, resize: Resize, split: str) -> Iterator[Decoded]:
+        if self.source.holds_features:
+            features = np.ascontiguousarray(np.asarray(listing.items)[order])
+            return iter([Decoded(features, np.ones((len(order), 2), np.int32), hashes_of(features), {})])
+        log.info(f"Decoding the {len(order):,} {split} images into the cache")
+        return decode_in_batches(lambda index: listing.items[order[index]], len(order), resize)
 
-def open_dataset(data: ConfigDict) -> Dataset:
-    """The data set that a config's `data` section names."""
+
+def open_dataset(data: ConfigDict, resize: Resize | None = None) -> Dataset:
+    """The data set that a config's `data` section names. A run passes the `resize` that its backbone needs."""
     source = open_source(data.root, data.split, boxes=data.crop_to_boxes)
-    return Dataset(source, Resize(data.image_size, data.resize), data.images_per_class)
+    resize = resize or Resize(data.image_size or USUAL_SIZE, METHODS.get(data.resize, METHODS["crop"]))
+    return Dataset(source, resize, data.images_per_class)
 
 
 def _read(split: str, folder: Path) -> Split:

@@ -4,7 +4,7 @@ import importlib.util
 import os
 from types import ModuleType
 
-from fsljax.errors import missing_extra
+from fsljax.base.errors import missing_extra
 
 
 def require_tensorflow(feature: str) -> None:

@@ -8,23 +8,21 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, UInt8
+from jaxtyping import Array, Shaped
 
-from fsljax import devices
-from fsljax.batching import even_share
+from fsljax.base import devices
+from fsljax.base.batching import even_share
+from fsljax.base.files import cached, digest, write_rows
+from fsljax.base.progress import log, progress
 from fsljax.data.store import Split
-from fsljax.files import cached, digest, write_rows
-from fsljax.models.few_shot import FewShotModel, Variables
-from fsljax.progress import log, progress
-from fsljax.weights import backbone_of, is_large
+from fsljax.models.few_shot import FewShotModel
+from fsljax.models.variables import Variables, backbone_of, is_large
 
 _BATCHES_PER_DISPATCH = 32  # On a CPU each dispatch pays for fresh memory.
 
 
 @functools.partial(devices.jit, static_argnums=0)
-def _embed(
-    model: FewShotModel, variables: Variables, batches: UInt8[Array, "batches n size size 3"], used: Array
-) -> Array:
+def _embed(model: FewShotModel, variables: Variables, batches: Shaped[Array, "batches n *item"], used: Array) -> Array:
     def embed(images: Array) -> Array:
         return model.apply(variables, devices.spread(images), method="embed")  # type: ignore[return-value]
 
@@ -36,10 +34,10 @@ def _embed(
     return features.reshape(-1, *one.shape[1:])
 
 
-def _batch_size(variables: Variables, side: int, count: int) -> int:
+def _batch_size(variables: Variables, item_size: int, count: int) -> int:
     """On a CPU small batches stay in the cache, but large weights need more images to repay reading them."""
     at_84_pixels = (20 if is_large(variables) else 4) if devices.on_cpu() else 512 * jax.device_count()
-    return max(1, min(at_84_pixels * 84**2 // side**2, 1 << (count - 1).bit_length()))
+    return max(1, min(at_84_pixels * 84 * 84 * 3 // item_size, 1 << (count - 1).bit_length()))
 
 
 def embed_batches(
@@ -47,8 +45,11 @@ def embed_batches(
 ) -> Iterator[np.ndarray]:
     """Embeds these rows of `pixels`, or all of them, in batches of one size so that one program serves."""
     rows = np.arange(len(pixels)) if rows is None else rows
-    embedder, variables = model.embedder(), devices.replicate(backbone_of(variables))
-    batch = _batch_size(variables, pixels.shape[1], len(rows))
+    if (embedder := model.embedder()) is None:
+        yield pixels[rows]
+        return
+    variables = devices.replicate(backbone_of(variables))
+    batch = _batch_size(variables, pixels[0].size, len(rows))
     shape = (_BATCHES_PER_DISPATCH if devices.on_cpu() else 1, batch)
     batches_per_pair = even_share(math.ceil(len(rows) / batch), 2 * shape[0])  # Two dispatches run side by side.
     each = batch * math.ceil(batches_per_pair / 2)
@@ -69,7 +70,7 @@ def embed_split(
     model: FewShotModel, variables: Variables, split: Split, rows: np.ndarray | None = None, *, keep: bool
 ) -> np.ndarray:
     """What `classify` takes, for these rows of a split or for all. With `keep` it is cached on disk."""
-    if model.attends_inside_backbone:
+    if model.embedder() is None:
         return split.pixels if rows is None else split.pixels[rows]
     count = len(split.pixels if rows is None else rows)
 

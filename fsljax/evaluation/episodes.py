@@ -8,29 +8,34 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from fsljax import devices
-from fsljax.batching import even_share, in_groups
+from fsljax.base import devices
+from fsljax.base.batching import even_share, in_groups
+from fsljax.base.progress import progress
 from fsljax.data.episodes import Episodes, EpisodeShape, sample_episodes
 from fsljax.data.feeds import Chunk, Feed, make_feed
 from fsljax.data.store import Split
 from fsljax.evaluation.embedding import embed_split
-from fsljax.models.few_shot import FewShotModel, Variables
+from fsljax.evaluation.intervals import estimate
+from fsljax.models.few_shot import FewShotModel
 from fsljax.models.task import are_sound, unsound_logits
-from fsljax.progress import progress
+from fsljax.models.variables import Variables
 from fsljax.semantics.knowledge import Knowledge, make_task, query_labels
-from fsljax.weights import for_classifying
 
 TRAIN_STREAM, VALIDATION_STREAM, TEST_STREAM = range(3)
+VALIDATION_SEED = 0  # The same episodes for every run, so that their validation scores are paired.
 
 _BYTES_PER_BATCH = {"cpu": 1 << 20, "accelerator": 128 << 20}  # On a CPU, what stays in the cache.
 _BYTES_PER_DISPATCH = 128 << 20
 _QUERY_ORDERS = 1021
-_IMAGE_EXPANSION = 100  # Activations over pixel bytes, where the backbone runs for each episode.
 
 
 class Outcome(NamedTuple):
     accuracies: Float[np.ndarray, " episodes"]
     attention: Float[np.ndarray, "episodes way shot"] | None
+
+    @property
+    def percent(self) -> float:
+        return estimate(self.accuracies).accuracy
 
 
 def _query_order(shape: EpisodeShape, episode: Episodes) -> Int[Array, " queries"]:
@@ -77,12 +82,12 @@ def score_episodes(
 ) -> Outcome:
     """`rows` are the episodes' places in the feed's table, where that is not the whole split."""
     count, items = episodes.rows.shape
-    episode_bytes = items * feed.item_bytes * (_IMAGE_EXPANSION if model.attends_inside_backbone else 1)
+    episode_bytes = items * feed.item_bytes * model.growth
     budget = _BYTES_PER_BATCH["cpu" if devices.on_cpu() else "accelerator"]
     batch = even_share(count, budget // episode_bytes * jax.device_count())
     steps = even_share(-(-count // batch), _BYTES_PER_DISPATCH // (batch * episode_bytes))
 
-    variables, knowledge = devices.replicate((for_classifying(model, variables), knowledge))
+    variables, knowledge = devices.replicate((model.for_classifying(variables), knowledge))
     classes, split_rows = (in_groups(part, steps, batch) for part in episodes)
     chunks = feed.chunks(split_rows if rows is None else in_groups(rows, steps, batch))
     dispatches = (

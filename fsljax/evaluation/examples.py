@@ -7,14 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from fsljax import devices
+from fsljax.base import devices
 from fsljax.data.benchmarks import name_of
 from fsljax.data.episodes import Episodes, EpisodeShape
 from fsljax.evaluation.episodes import Outcome, Trial
-from fsljax.models.few_shot import FewShotModel, Variables
+from fsljax.models.few_shot import FewShotModel
+from fsljax.models.variables import Variables
 from fsljax.semantics.knowledge import Knowledge, make_task
 
-_HISTOGRAM_EPISODES = 100  # As in paper 1's Figure 4.
+_HISTOGRAM_EPISODES = 100  # As in Figure 4 of Baran and Cinbis.
 
 
 def attention_examples(trial: Trial, outcome: Outcome) -> dict[str, np.ndarray]:
@@ -25,6 +26,8 @@ def attention_examples(trial: Trial, outcome: Outcome) -> dict[str, np.ndarray]:
     rows = trial.episodes.rows[: len(attention), : attention[0].size].reshape(attention.shape)
     wrong = trial.split.labels[rows] != classes[..., None]
     shown = wrong.any((1, 2)).argmax()  # The first with a wrong label, if there is one.
+    if trial.split.pixels.dtype != np.uint8:  # Features cannot be shown.
+        return {"attention": attention, "wrong": wrong}
     return {
         "attention": attention,
         "wrong": wrong,
@@ -65,7 +68,7 @@ def _grad_cam(
     if model.attention:
         task, _, predicted = bound.attend(task.map_apart(bound.embed))
     else:
-        task = task.map_apart(functools.partial(bound.backbone, train=False))
+        task = task.map_apart(functools.partial(bound.backbone.maps, train=False))
 
     def margins(maps: Array) -> Array:
         logits = model.apply(variables, task._replace(query=maps), method="compare").logits  # type: ignore[union-attr]

@@ -9,8 +9,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from fsljax.errors import reading
-from fsljax.files import write_atomically
+from fsljax.base.errors import reading
+from fsljax.base.files import write_atomically
 
 MOST_BYTES = 16 << 30  # tieredImageNet's largest array has 9.5 GB.
 

@@ -8,7 +8,7 @@ Flat = dict[str, np.ndarray]  # By names such as params/backbone/block_0/conv/ke
 
 _IGNORED = re.compile(r"(fc|FC|classifier)\.(weight|bias)|.*num_batches_tracked")  # The pretraining classifier.
 _LEAVES = {"weight": "params/{}/kernel", "bias": "params/{}/bias"}
-_NORM_LEAVES = {
+NORM_LEAVES = {
     "weight": "params/{}/scale",
     "bias": "params/{}/offset",
     "running_mean": "batch_stats/{}/mean",
@@ -71,7 +71,7 @@ def _translate(name: str, values: np.ndarray) -> tuple[str | None, np.ndarray]:
         block, unit, is_norm = int(match[1]) - 1, "shortcut", match[2] == "1"
     else:
         return _RENAMED.get(name), values
-    template = (_NORM_LEAVES if is_norm else _LEAVES).get(leaf)
+    template = (NORM_LEAVES if is_norm else _LEAVES).get(leaf)
     return template and template.format(f"backbone/block_{block}/{unit}"), values
 
 

@@ -4,14 +4,20 @@ import errno
 import json
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import safetensors
 
-from fsljax.errors import InputError
+from fsljax.base.errors import InputError, reading
 
 # The models that the package and its manual name. An upload to the hub must not change anyone's results.
 _REVISIONS = {
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    "google/vit-base-patch16-224": "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3",
+    "microsoft/resnet-50": "34c2154c194f829b11125337b98c8f5f9965ff19",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
     "sentence-transformers/all-mpnet-base-v2": "e8c3b32edf5434bc2275fc9bab85f82640a19130",
     "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
 }
@@ -25,6 +31,8 @@ def download(model: str, filename: str, otherwise: str = "Check the name and the
     """The file's local path. A whole file in the hub's cache is used without asking the network."""
     if Path(model).expanduser().is_dir():
         return Path(model).expanduser() / filename
+    if model.startswith((".", "~")) or Path(model).is_absolute():
+        raise InputError(f"{model} is not a folder: name the folder of a model, or a model on the hub")
     import huggingface_hub
     from huggingface_hub.errors import EntryNotFoundError
 
@@ -45,6 +53,12 @@ def download(model: str, filename: str, otherwise: str = "Check the name and the
         kind = MissingFile if isinstance(error, EntryNotFoundError) else InputError
         cause = getattr(error, "strerror", None) or type(error).__name__
         raise kind(f"{failure} ({cause}). {otherwise}") from error
+
+
+def read_json(model: str, filename: str) -> Any:
+    path = download(model, filename)
+    with reading(path, "JSON"):
+        return json.loads(path.read_bytes())
 
 
 def pinned(model: str) -> str:

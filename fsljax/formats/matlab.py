@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fsljax.errors import reading
+from fsljax.base.errors import reading
 
 MOST_BYTES = 256 << 20  # SUN's attributes have 12 MB.
 

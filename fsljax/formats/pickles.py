@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from fsljax.errors import reading
+from fsljax.base.errors import reading
 
 
 class _DataType:
@@ -62,6 +62,9 @@ def _latin1(text: str, _encoding: str) -> bytes:
 _ALLOWED: dict[str, Callable[..., Any]] = {
     "collections.OrderedDict": collections.OrderedDict,
     "argparse.Namespace": _Settings,
+    "collections.defaultdict": lambda *_factory: {},
+    "builtins.list": lambda: [],
+    "__builtin__.list": lambda: [],
     "_codecs.encode": _latin1,
     "numpy.dtype": _DataType,
     "numpy.ndarray": _Array,

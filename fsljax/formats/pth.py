@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from fsljax.errors import reading
+from fsljax.base.errors import reading
 from fsljax.formats.pickles import unpickle
 
 MOST_BYTES = 4 << 30

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from fsljax.models.cpu_convolution import Maps
 from fsljax.models.heads.base import unit
-from fsljax.models.layers import Maps, dense, fan_in_uniform
+from fsljax.models.layers import dense, fan_in_uniform
 from fsljax.models.task import Task
 
 Attributes = Float[Array, "n attribute"]
@@ -22,6 +23,14 @@ class Attended(NamedTuple):
     task: Task
     loss: Float[Array, ""] | float = 0.0
     query_attributes: Attributes | None = None
+
+
+class Attention(nn.Module):
+    """From a task of feature maps to the same task, gated."""
+
+    @property
+    def needs_attributes(self) -> bool:
+        return True
 
 
 class ChannelGate(nn.Module):
@@ -54,7 +63,9 @@ class SpatialGate(nn.Module):
         return nn.sigmoid(_convolve_thin(summary, weights)).sum(-1, keepdims=True)
 
 
-def _convolve_thin(maps: Maps, kernels: list[Float[Array, "size size channels 1"]]) -> Maps:
+def _convolve_thin(
+    maps: Maps, kernels: list[Float[Array, "size size channels 1"]]
+) -> Float[Array, "n height width kernels"]:
     """One output channel for each kernel, as a product of shifted rows with banded matrices.
 
     A convolution from two channels to one leaves every processor's matrix units idle.
@@ -75,7 +86,7 @@ def _flat_attributes(task: Task) -> Attributes:
     return task.support_attributes.reshape(task.mask.size, -1)
 
 
-class Asl(nn.Module):
+class Asl(Attention):
     """Attribute-shaped learning (Chen et al., IEEE Signal Processing Letters 2022).
 
     Support images are gated by their given attributes, and queries by predicted ones. A query's
@@ -89,6 +100,10 @@ class Asl(nn.Module):
     spatial: bool = True
     attributes: bool = True
     zero_attributes: bool = False
+
+    @property
+    def needs_attributes(self) -> bool:
+        return self.attributes
 
     @nn.compact
     def __call__(self, task: Task, *, train: bool) -> Attended:
@@ -115,7 +130,7 @@ class Asl(nn.Module):
         return Attended(task.with_items(maps[:count], maps[count:]), self.loss_weight * loss, predicted)
 
 
-class Agam(nn.Module):
+class Agam(Attention):
     """The attributes-guided attention module (Huang et al., AAAI 2021).
 
     Queries pass gates of their own, which training aligns with the guided ones on the support.

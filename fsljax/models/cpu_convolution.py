@@ -62,7 +62,7 @@ def _joined(chunks: Array, count: int) -> Array:
     return chunks.reshape(-1, *chunks.shape[2:])[:count]
 
 
-def _patches(maps: Maps, size: int, stride: int) -> Float[Array, "n rows columns size*size*channels"]:
+def _patches(maps: Maps, size: int, stride: int) -> Float[Array, "n rows columns patch"]:
     count, height, width, _ = maps.shape
     rows, columns = height // stride, width // stride
     padded = lax.optimization_barrier(jnp.pad(maps, ((0, 0), (1, 1), (1, 1), (0, 0))))

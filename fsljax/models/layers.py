@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -26,6 +26,11 @@ class Convolved(NamedTuple):
     maps: Maps
     mean: Float[Array, " channels"]  # These two are taken before pooling.
     mean_square: Float[Array, " channels"]
+
+
+def like(values: Array, other: Array) -> Array:
+    """The values with leading axes of 1, to broadcast against the last axes of `other`."""
+    return lax.broadcast_to_rank(jnp.asarray(values), other.ndim)
 
 
 def _bias_initializer(fan_in: int) -> Callable[..., Array]:
@@ -57,14 +62,16 @@ def _maximum_tangent(primals: tuple[list[Maps]], tangents: tuple[list[Maps]]) ->
     return maximum, lax.select_n(winner, *tangents[0])
 
 
-def max_pool(maps: Maps) -> Maps:
+def max_pool(maps: Maps) -> Float[Array, "n _ _ channels"]:
     """2×2 maximum. Odd sizes round down."""
     count, height, width, channels = maps.shape
     even = maps[:, : height // 2 * 2, : width // 2 * 2].reshape(count, height // 2, 2, width // 2, 2 * channels)
     return _maximum([corner for row in jnp.unstack(even, axis=2) for corner in jnp.split(row, 2, -1)])
 
 
-def xla_convolution(maps: Maps, kernel: Float[Array, "size size inputs outputs"]) -> Maps:
+def xla_convolution(
+    maps: Maps, kernel: Float[Array, "size size channels outputs"]
+) -> Float[Array, "n height width outputs"]:
     layout, precision = ("NHWC", "HWIO", "NHWC"), "highest" if maps.dtype == jnp.float32 else None
     return lax.conv_general_dilated(maps, kernel, (1, 1), "SAME", dimension_numbers=layout, precision=precision)
 
@@ -99,14 +106,14 @@ class ConvNorm(nn.Module):
     """
 
     features: int
-    size: Literal[1, 3] = 3
+    size: int = 3  # The default convolution takes 1 and 3.
     bias: bool = False
     pool: bool = False
     kernel_init: Callable[..., Array] = fan_in_uniform
     convolution: Callable[..., Convolved] = convolve
 
     @nn.compact
-    def __call__(self, maps: Maps, *, train: bool) -> Maps:
+    def __call__(self, maps: Maps, *, train: bool) -> Float[Array, "n _ _ features"]:
         shape = (self.features,)
         kernel = self.param("kernel", self.kernel_init, (self.size, self.size, maps.shape[-1], *shape))
         bias = self.param("bias", _bias_initializer(kernel[..., 0].size), shape) if self.bias else 0.0
@@ -118,11 +125,13 @@ class ConvNorm(nn.Module):
         if not train:
             gain = scale * lax.rsqrt(running_variance.value + _NORM_EPSILON)
             shift = offset + gain * (bias - running_mean.value)
-            return (self.convolution(maps, kernel * gain, pool=self.pool).maps + shift).astype(maps.dtype)
+            return (
+                self.convolution(maps, kernel * like(gain, kernel), pool=self.pool).maps + like(shift, maps)
+            ).astype(maps.dtype)
 
         # A maximum commutes only with a positive gain, so the scale's sign moves into the kernel.
         sign = jnp.where(scale < 0, -1.0, 1.0)
-        pooled, mean, mean_square = self.convolution(maps, kernel * sign, pool=self.pool)
+        pooled, mean, mean_square = self.convolution(maps, kernel * like(sign, kernel), pool=self.pool)
         variance = jnp.maximum(mean_square - mean**2, 0)
 
         count = maps[..., 0].size
@@ -130,7 +139,7 @@ class ConvNorm(nn.Module):
         running_variance.value += _NORM_UPDATE * (variance * count / max(count - 1, 1) - running_variance.value)
 
         gain = sign * scale * lax.rsqrt(variance + _NORM_EPSILON)
-        return (pooled * gain + (offset - gain * mean)).astype(maps.dtype)
+        return (pooled * like(gain, maps) + like(offset - gain * mean, maps)).astype(maps.dtype)
 
 
 def grow(seeds: Bool[Array, "n rows columns channels"], height: int, width: int) -> Bool[Array, "n _ _ channels"]:

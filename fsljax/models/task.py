@@ -6,11 +6,16 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from fsljax.errors import InputError
+from fsljax.base.errors import InputError
 
 
 class Task(NamedTuple):
-    """One episode. Items are images, then feature maps, then vectors, as they pass through a model."""
+    """One episode. Items are images, then feature maps, then vectors, as they pass through a model.
+
+    >>> task = fsljax.Task(np.zeros((5, 2, 64)), np.zeros((75, 64)), np.ones((5, 2), bool))
+    >>> task.flat_support.shape
+    (10, 64)
+    """
 
     support: Shaped[Array, "way shot *item"]
     query: Shaped[Array, "queries *item"]
@@ -45,6 +50,12 @@ class Task(NamedTuple):
 
 
 class Scores(NamedTuple):
+    """What a head returns. Training adds `extra_loss` to the loss of the logits.
+
+    >>> fsljax.Scores(np.zeros((75, 5)), extra_loss=0.1).logits.shape
+    (75, 5)
+    """
+
     logits: Float[Array, "queries way"]
     extra_loss: Float[Array, ""] | float = 0.0
     attention: Float[Array, "way shot"] | None = None  # Each shot's weight in its prototype.

@@ -1,6 +1,8 @@
-"""Transformer encoders that run pretrained weights: DINOv2 for images, BERT and MPNet for text."""
+"""One transformer layer, and the encoders that run pretrained weights on it, for images and for text."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -8,71 +10,128 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from fsljax.models.backbones import Backbone
-from fsljax.models.layers import Maps
+from fsljax.models.cpu_convolution import Maps
 
 Tokens = Float[Array, "n tokens width"]
 
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "gelu": functools.partial(nn.gelu, approximate=False),
+    "gelu_pytorch_tanh": nn.gelu,
+    "quick_gelu": lambda values: values * nn.sigmoid(1.702 * values),
+    "swiglu": lambda values: nn.silu(jnp.split(values, 2, -1)[0]) * jnp.split(values, 2, -1)[1],
+}
 
-class EncoderLayer(nn.Module):
-    """Self-attention and a feed-forward network, with layer norm before each (ViT) or after (BERT)."""
+
+class Layer(nn.Module):
+    """The parts of a transformer layer. Subclasses put them in order."""
 
     heads: int
     hidden: int
     epsilon: float
-    norm_first: bool
+    activation: str = "gelu"
     dtype: Any = jnp.float32
 
+    @property
+    def precision(self) -> str | None:
+        return "highest" if jnp.dtype(self.dtype) == jnp.float32 else None
+
+    @nn.nowrap
+    def linear(self, inputs: Array, features: int, name: str) -> Array:
+        return nn.Dense(features, dtype=self.dtype, precision=self.precision, name=name)(inputs)
+
+    @nn.nowrap
+    def attend(self, askers: Float[Array, "n askers width"], tokens: Tokens, bias: Array | float = 0.0) -> Array:
+        count, _, width = tokens.shape
+
+        def by_head(inputs: Array, name: str) -> Float[Array, "n heads tokens size"]:
+            return self.linear(inputs, width, name).reshape(*inputs.shape[:2], self.heads, -1).swapaxes(1, 2)
+
+        queries = by_head(askers, "query") / math.sqrt(width // self.heads)
+        scores = jnp.matmul(queries, by_head(tokens, "key").mT, precision=self.precision).astype(jnp.float32)
+        weights = nn.softmax(scores + bias).astype(self.dtype)
+        mixed = jnp.matmul(weights, by_head(tokens, "value"), precision=self.precision)
+        return self.linear(mixed.swapaxes(1, 2).reshape(count, -1, width), width, "attended")
+
+    @nn.nowrap
+    def feed_forward(self, tokens: Tokens) -> Tokens:
+        hidden = self.linear(tokens, self.hidden * (2 if self.activation == "swiglu" else 1), "hidden")
+        return self.linear(_ACTIVATIONS[self.activation](hidden), tokens.shape[-1], "output")
+
+    @nn.nowrap
+    def norm(self, tokens: Tokens, name: str) -> Tokens:
+        return nn.LayerNorm(self.epsilon, name=name)(tokens)
+
+
+class NormFirstLayer(Layer):
+    """As in ViT and CLIP."""
+
     @nn.compact
-    def __call__(self, tokens: Tokens, bias: Array | float = 0.0, *, keep: int | None = None) -> Tokens:
+    def __call__(self, tokens: Tokens, bias: Array | float = 0.0, *, keep: int | None = None) -> Array:
         """Returns only the first `keep` tokens, which saves computing the others."""
-        width, precision = tokens.shape[-1], "highest" if jnp.dtype(self.dtype) == jnp.float32 else None
+        normed = self.norm(tokens, "norm1")
+        tokens = tokens[:, :keep] + self.attend(normed[:, :keep], normed, bias)
+        return tokens + self.feed_forward(self.norm(tokens, "norm2"))
 
-        def linear(inputs: Array, features: int, name: str) -> Array:
-            return nn.Dense(features, dtype=self.dtype, precision=precision, name=name)(inputs)
 
-        def by_head(inputs: Tokens, name: str) -> Float[Array, "n heads tokens size"]:
-            return linear(inputs, width, name).reshape(*inputs.shape[:2], self.heads, -1).swapaxes(1, 2)
+class NormAfterLayer(Layer):
+    """As in BERT."""
 
-        def attend(inputs: Tokens) -> Tokens:
-            queries = by_head(inputs[:, :keep], "query") / math.sqrt(width // self.heads)
-            scores = jnp.matmul(queries, by_head(inputs, "key").mT, precision=precision).astype(jnp.float32)
-            mixed = jnp.matmul(
-                nn.softmax(scores + bias).astype(self.dtype), by_head(inputs, "value"), precision=precision
-            )
-            return linear(mixed.swapaxes(1, 2).reshape(len(inputs), -1, width), width, "attended")
+    @nn.compact
+    def __call__(self, tokens: Tokens, bias: Array) -> Tokens:
+        tokens = self.norm(tokens + self.attend(tokens, tokens, bias), "norm1")
+        return self.norm(tokens + self.feed_forward(tokens), "norm2")
 
-        def feed_forward(inputs: Tokens) -> Tokens:
-            return linear(nn.gelu(linear(inputs, self.hidden, "hidden"), approximate=False), width, "output")
 
-        for name, sublayer in (("norm1", attend), ("norm2", feed_forward)):
-            norm = nn.LayerNorm(self.epsilon, name=name)
-            tokens = tokens[:, :keep] + sublayer(norm(tokens)) if self.norm_first else norm(tokens + sublayer(tokens))
-        return tokens
+class AttentionPool(Layer):
+    """SigLIP's: one learned token attends to all."""
+
+    @nn.compact
+    def __call__(self, tokens: Tokens) -> Float[Array, "n 1 width"]:
+        count, _, width = tokens.shape
+        probe = self.param("probe", nn.initializers.normal(0.02), (width,))
+        pooled = self.attend(jnp.broadcast_to(probe, (count, 1, width)), tokens)
+        return pooled + self.feed_forward(self.norm(pooled, "norm2"))
 
 
 class VisionTransformer(nn.Module):
+    """An image's class token or, with `pools_by_attention`, its pooled patches."""
+
     width: int
     depth: int
     heads: int
-    dtype: Any
-    patch: int = 14
-    grid: int = 37  # The side of the learned position table.
+    hidden: int
+    patch: int
+    grid: int  # The side of the learned position table.
+    epsilon: float = 1e-6
+    activation: str = "gelu"
+    pools_by_attention: bool = False
+    normalises_input: bool = False
+    projection: int = 0
+    dtype: Any = jnp.float32
 
     @nn.compact
-    def __call__(self, maps: Maps, *, train: bool, step: Array | int = 0) -> Float[Array, "n 1 1 width"]:
+    def __call__(self, maps: Maps, *, train: bool, step: Array | int = 0) -> Float[Array, "n 1 1 dim"]:
         count, side, patch = len(maps), maps.shape[1] // self.patch, self.patch
         patches = maps[:, : side * patch, : side * patch].reshape(count, side, patch, side, patch, 3).swapaxes(2, 3)
         tokens = nn.Dense(self.width, precision="highest", name="patches")(patches.reshape(count, side**2, -1))
         table = self.param("positions", nn.initializers.normal(0.02), (self.grid, self.grid, self.width))
         resize = _bicubic(self.grid, side)
-        positions = jnp.einsum("ia,abc,jb->ijc", resize, table, resize, precision="highest").reshape(side**2, -1)
-        first = self.param("class_token", nn.initializers.normal(0.02), (self.width,))
-        tokens = jnp.concatenate([jnp.broadcast_to(first, (count, 1, self.width)), tokens + positions], axis=1)
+        tokens += jnp.einsum("ia,abc,jb->ijc", resize, table, resize, precision="highest").reshape(1, side**2, -1)
+        if not self.pools_by_attention:
+            first = self.param("class_token", nn.initializers.normal(0.02), (self.width,))
+            tokens = jnp.concatenate([jnp.broadcast_to(first, (count, 1, self.width)), tokens], axis=1)
+        if self.normalises_input:
+            tokens = nn.LayerNorm(self.epsilon, name="input_norm")(tokens)
+        sizes = self.heads, self.hidden, self.epsilon, self.activation, self.dtype
         for index in range(self.depth):
-            layer = EncoderLayer(self.heads, 4 * self.width, 1e-6, True, self.dtype, name=f"layer_{index}")
-            tokens = layer(tokens, keep=1 if index == self.depth - 1 else None)
-        return nn.LayerNorm(1e-6, name="norm")(tokens)[:, None]
+            only_first = index == self.depth - 1 and not self.pools_by_attention
+            tokens = NormFirstLayer(*sizes, name=f"layer_{index}")(tokens, keep=1 if only_first else None)
+        tokens = nn.LayerNorm(self.epsilon, name="norm")(tokens)
+        if self.pools_by_attention:
+            tokens = AttentionPool(*sizes, name="pool")(tokens)
+        if self.projection:
+            tokens = nn.Dense(self.projection, precision="highest", name="projection")(tokens)
+        return tokens[:, None]
 
 
 def _bicubic(source: int, target: int) -> np.ndarray:
@@ -84,12 +143,25 @@ def _bicubic(source: int, target: int) -> np.ndarray:
     return np.einsum("tk,tks->ts", weights, np.eye(source)[taps.clip(0, source - 1)]).astype(np.float32)
 
 
-class DinoV2(Backbone):
-    """DINOv2-small (Oquab et al., TMLR 2024). Its class token is returned as a 1×1 map."""
+class TextTower(nn.Module):
+    """SigLIP's or, with `causal`, CLIP's. It takes tokens that are already looked up, and reads one of each text."""
 
-    @nn.nowrap
-    def make_blocks(self) -> list[nn.Module]:
-        return [VisionTransformer(width=384, depth=12, heads=6, dtype=self.dtype)]
+    depth: int
+    heads: int
+    hidden: int
+    epsilon: float
+    activation: str
+    projection: int
+    causal: bool
+
+    @nn.compact
+    def __call__(self, tokens: Tokens, read_at: Int[Array, " n"]) -> Float[Array, "n projection"]:
+        bias = jnp.where(jnp.tri(tokens.shape[1], dtype=bool), 0, -jnp.inf)[None, None] if self.causal else 0.0
+        for index in range(self.depth):
+            layer = NormFirstLayer(self.heads, self.hidden, self.epsilon, self.activation, name=f"layer_{index}")
+            tokens = layer(tokens, bias)
+        read = nn.LayerNorm(self.epsilon, name="norm")(tokens[jnp.arange(len(tokens)), read_at])
+        return nn.Dense(self.projection, precision="highest", name="projection")(read)
 
 
 class TextEncoder(nn.Module):
@@ -106,10 +178,10 @@ class TextEncoder(nn.Module):
         bias = jnp.where(mask, 0, -jnp.inf)[:, None, None]
         if self.relative_buckets:
             table = self.param("relative_bias", nn.initializers.zeros, (self.relative_buckets, self.heads))
-            bias += table[_relative_buckets(tokens.shape[1], self.relative_buckets)].transpose(2, 0, 1)
-        tokens = nn.LayerNorm(self.epsilon, name="norm")(tokens)
+            bias += table[_relative_buckets(tokens.shape[1], self.relative_buckets)].transpose(2, 0, 1)[None]
+        tokens = nn.LayerNorm(self.epsilon, name="input_norm")(tokens)
         for index in range(self.depth):
-            tokens = EncoderLayer(self.heads, self.hidden, self.epsilon, False, name=f"layer_{index}")(tokens, bias)
+            tokens = NormAfterLayer(self.heads, self.hidden, self.epsilon, name=f"layer_{index}")(tokens, bias)
         return tokens
 
 

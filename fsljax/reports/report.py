@@ -7,22 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from fsljax.catalog import method_name
-from fsljax.errors import InputError
-from fsljax.files import local_path, read_record
+from fsljax.base.errors import InputError
+from fsljax.base.files import local_path, read_record
+from fsljax.base.outputs import check_output, has_signature, write_output
+from fsljax.base.workdirs import TABLE_SUFFIX
+from fsljax.config.catalog import method_name
+from fsljax.config.migrations import chosen_in
 from fsljax.formats.arrays import load_npz
-from fsljax.outputs import check_output, has_signature, write_output
 from fsljax.reports import figures
+from fsljax.reports.grids import Record, in_each_format, to_grid
 from fsljax.reports.pages import render_page
-from fsljax.reports.tables import Record, in_each_format, to_grid
-from fsljax.workdirs import TABLE_SUFFIX
 
 _STRONGEST_ATTRIBUTES = 5
 _TITLE = "fsljax: "
 
 
 def write_report(folder: str | Path) -> Path:
-    """Writes `report/index.html`, with its tables and figures as files beside it."""
+    """Writes `report/index.html`, with its tables and figures as files beside it, and returns its path.
+
+    >>> fsljax.write_report("runs/demo").name
+    'index.html'
+    """
     folder = local_path(folder)
     tables = {
         path.name.removesuffix(TABLE_SUFFIX): read_record(path) for path in sorted(folder.glob(f"*{TABLE_SUFFIX}"))
@@ -72,7 +77,7 @@ def _run_as_table(folder: Path) -> Record:
         for split, column in measured.items():
             column["cells"][head] = {
                 **found[split],
-                "alpha": [found["alpha"]] if "alpha" in found else [],
+                "chosen": {name: [value] for name, value in chosen_in(found).items()},
                 "runs": [run],
             }
     rows = [{"label": head, "cited": False, "published": {}} for head in runs]
@@ -104,7 +109,7 @@ def _figures(runs: Mapping[str, Path], files: dict[str, bytes], prefix: str) -> 
                 saved(f"{label} histogram", figures.attention_histogram(found)),
             )
             for label, found in examples.items()
-            if "attention" in found
+            if "support_images" in found
         },
         "attributes": {label: _strongest(found) for label, found in examples.items() if "attribute_names" in found},
     }

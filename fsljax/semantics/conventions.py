@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fsljax.base.errors import InputError
 from fsljax.data.source import Keyed, loosely
-from fsljax.errors import InputError
 from fsljax.semantics.keyed import read_keyed, rows_for
 
 _USUAL_SIZES = (0.01, 2.0)  # The root mean square of word and sentence vectors, on which the recipes were chosen.

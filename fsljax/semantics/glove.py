@@ -10,10 +10,10 @@ from typing import IO
 
 import numpy as np
 
-from fsljax.errors import InputError, listed, reading
-from fsljax.files import cached, stamp
+from fsljax.base.errors import InputError, listed, reading
+from fsljax.base.files import cached, stamp
+from fsljax.base.progress import log
 from fsljax.formats.hub import download
-from fsljax.progress import log
 
 _OTHER_WAYS = (
     "Pass --config.semantics.path= a copy of glove.840B.300d.zip (nlp.stanford.edu/projects/glove) or a .npy, "

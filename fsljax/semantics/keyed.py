@@ -6,12 +6,12 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from fsljax.base.errors import InputError, listed
+from fsljax.base.progress import log
 from fsljax.data.benchmarks import name_of
 from fsljax.data.source import Keyed, finder, loosely
-from fsljax.errors import InputError, listed
 from fsljax.formats.arrays import load_npz
-from fsljax.formats.tables import Table, read_table
-from fsljax.progress import log
+from fsljax.formats.delimited import Table, read_table
 
 ColumnOrders = Sequence[Sequence[str]]
 
@@ -72,7 +72,7 @@ def rows_for(keyed: Keyed, wanted: Sequence[str]) -> np.ndarray:
         if (index := find(key)) is not None:
             return index
         parts = PurePosixPath(key).parts
-        others = ("/".join(parts[start:]) for start in range(1, len(parts))) if keyed.by_image else [name_of(key)]
+        others = ("/".join(parts[start:]) for start in range(1, len(parts))) if keyed.by_image else _aliases(key)
         return next((index for index in map(find, others) if index is not None), None)
 
     rows = [locate(key) for key in wanted]
@@ -84,6 +84,11 @@ def rows_for(keyed: Keyed, wanted: Sequence[str]) -> np.ndarray:
         if owners.setdefault(row, key) != key:
             raise InputError(f"one row of {keyed.origin} fits both {owners[row]} and {key}: write the keys in full")
     return as_finite(keyed.values[np.array(rows)], wanted, keyed.origin)
+
+
+def _aliases(class_id: str) -> list[str]:
+    """Its name and, for a numbered class, its number without the padding."""
+    return [name_of(class_id), str(int(class_id))] if class_id.isdecimal() else [name_of(class_id)]
 
 
 def as_finite(values: np.ndarray, keys: Sequence[object], origin: str) -> np.ndarray:

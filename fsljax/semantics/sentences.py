@@ -1,21 +1,24 @@
-"""Sentence vectors from sentence-transformers models of the BERT and MPNet families, without PyTorch."""
+"""Text vectors without PyTorch. Here are sentence-transformers' BERT and MPNet, and towers.py has the others."""
 
-import json
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from flax import traverse_util
 
-from fsljax.batching import even_share, in_groups
-from fsljax.errors import InputError, missing_extra, reading
-from fsljax.files import cached, stamp
-from fsljax.formats.hub import MissingFile, download, pinned
-from fsljax.formats.transformers import encoder_layers, read_json, read_tensors
+from fsljax.base.batching import even_share, in_groups
+from fsljax.base.errors import InputError
+from fsljax.base.files import cached, stamp
+from fsljax.base.progress import log
+from fsljax.formats.hub import MissingFile, download, pinned, read_json
+from fsljax.formats.pretrained import weights_file
+from fsljax.formats.tokenizer import import_tokenizers, tokenize
+from fsljax.formats.transformers import read_tensors, transformer_layers
 from fsljax.models.transformer import TextEncoder
-from fsljax.progress import log
+from fsljax.models.variables import nested
+from fsljax.semantics.towers import TOWER_FAMILIES, encode_with_tower
 
 _BATCH = 32
 _POOLING_FLAGS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}
@@ -29,47 +32,40 @@ def pinned_encoder(model: str) -> str:
 
 def encode(model: str, texts: Sequence[str], *, prompted: bool = True) -> np.ndarray:
     """One vector a text. If `prompted`, the model's default prompt goes before each."""
-    try:
-        import tokenizers
-    except ImportError as error:
-        raise missing_extra("semantics.encoder", "text") from error
+    import_tokenizers()  # Before any download.
     model = pinned_encoder(model)
-    config, settings = read_json(model, "config.json"), read_json(model, "sentence_bert_config.json")
-    pooling, pools_prompt, normalises = _read_modules(model, config)
-    prompt = _default_prompt(model) if prompted else ""
-    weights_path, tokenizer_path = download(model, "model.safetensors"), download(model, "tokenizer.json")
+    config = read_json(model, "config.json")
+    if config.get("model_type") in TOWER_FAMILIES:
+        options, compute = None, functools.partial(encode_with_tower, model, config, texts)
+    else:
+        settings, prompt = read_json(model, "sentence_bert_config.json"), _default_prompt(model) if prompted else ""
+        options = settings, prompt, *_read_modules(model, config)
+        compute = functools.partial(_encode_sentences, model, config, texts, *options)
 
     def build(folder: Path) -> None:
         log.info(f"Encoding {len(texts)} class texts with {model}")
-        longest = settings.get("max_seq_length") or config["max_position_embeddings"] - 2
-        cut = {"max_length": longest, "strategy": "LongestFirst", "direction": "Right", "stride": 0}
-        with reading(tokenizer_path, "a tokenizer"):
-            described = {**read_json(model, "tokenizer.json"), "padding": None, "truncation": cut}
-            tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(described))
-        # Version 1 of tokenizers needs this step, and transformers still holds its users to version 0.
-        tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
-        cased = [
-            text.lower() if settings.get("do_lower_case") else text
-            for text in [prompt, *(prompt + text for text in texts)]
-        ]
-        prompt_ids, *ids = (list(tokenizer.encode(text.strip()).ids) for text in cased)
-        skipped = 0 if pools_prompt or not prompt else len(prompt_ids) - 1  # Its closing token is not in a text.
-        vectors = _run(config, read_tensors(weights_path), ids, pooling, skipped)
-        np.save(
-            folder / "vectors.npy", vectors / np.linalg.norm(vectors, axis=1, keepdims=True) if normalises else vectors
-        )
+        np.save(folder / "vectors.npy", compute())
 
-    key = (
-        stamp([weights_path, tokenizer_path]),
-        config,
-        settings,
-        pooling,
-        pools_prompt,
-        normalises,
-        prompt,
-        list(texts),
-    )
+    key = stamp([weights_file(model), download(model, "tokenizer.json")]), config, options, list(texts)
     return cached("sentences", key, build, lambda folder: np.load(folder / "vectors.npy"))
+
+
+def _encode_sentences(
+    model: str,
+    config: dict[str, Any],
+    texts: Sequence[str],
+    settings: dict[str, Any],
+    prompt: str,
+    pooling: str,
+    pools_prompt: bool,
+    normalises: bool,
+) -> np.ndarray:
+    prompted = [prompt, *(prompt + text for text in texts)]
+    cased = [text.lower() if settings.get("do_lower_case") else text for text in prompted]
+    prompt_ids, *ids = tokenize(model, cased, settings.get("max_seq_length") or config["max_position_embeddings"] - 2)
+    skipped = 0 if pools_prompt or not prompt else len(prompt_ids) - 1  # Its closing token is not in a text.
+    vectors = _run(config, read_tensors(weights_file(model)), ids, pooling, skipped)
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True) if normalises else vectors
 
 
 def _default_prompt(model: str) -> str:
@@ -89,7 +85,7 @@ def _read_modules(model: str, config: dict[str, Any]) -> tuple[str, bool, bool]:
     known_layers = config.get("model_type") in ("bert", "mpnet") and config.get("hidden_act") == "gelu"
     if not known_layers or modes not in (["mean"], ["cls"]) or modules.keys() - {"Transformer", "Pooling", "Normalize"}:
         raise InputError(
-            f"semantics.encoder={model} is not a BERT or MPNet model with mean or first-token pooling: "
+            f"semantics.encoder={model} is not SigLIP, CLIP, or BERT or MPNet with mean or first-token pooling: "
             "choose one such as all-mpnet-base-v2, or give its vectors in semantics.path"
         )
     return modes[0], flags.get("include_prompt", True), "Normalize" in modules
@@ -98,8 +94,7 @@ def _read_modules(model: str, config: dict[str, Any]) -> tuple[str, bool, bool]:
 def _run(
     config: dict[str, Any], tensors: dict[str, np.ndarray], ids: list[list[int]], pooling: str, skipped: int
 ) -> np.ndarray:
-    weights = encoder_layers(tensors)
-    weights |= {"norm/scale": tensors["embeddings.LayerNorm.weight"], "norm/bias": tensors["embeddings.LayerNorm.bias"]}
+    weights = transformer_layers(tensors)
     positions, buckets = tensors["embeddings.position_embeddings.weight"], 0
     if config["model_type"] == "mpnet":  # Its positions count from past the padding token.
         weights["relative_bias"] = tensors["encoder.relative_attention_bias.weight"]
@@ -108,7 +103,7 @@ def _run(
         positions = positions + tensors["embeddings.token_type_embeddings.weight"][0]
     sizes = (config[key] for key in ("num_hidden_layers", "num_attention_heads", "intermediate_size", "layer_norm_eps"))
     apply = jax.jit(TextEncoder(*sizes, relative_buckets=buckets).apply)  # type: ignore[misc]
-    variables = jax.device_put({"params": traverse_util.unflatten_dict(weights, sep="/")})
+    variables = jax.device_put({"params": nested(weights)})
 
     lengths = np.array([len(row) for row in ids])
     padded = np.array([row + [0] * (lengths.max() - len(row)) for row in ids])

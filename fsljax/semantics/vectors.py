@@ -1,13 +1,14 @@
 """Finds each class's semantic vector, from whichever sources are named."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from fsljax.base.errors import InputError, listed
 from fsljax.data.benchmarks import name_of
 from fsljax.data.source import Keyed
-from fsljax.errors import InputError, listed
 from fsljax.formats.arrays import load_npy
 from fsljax.semantics import glove
 from fsljax.semantics.conventions import Conventions
@@ -16,7 +17,7 @@ from fsljax.semantics.keyed import read_names
 
 def class_vectors(
     class_ids: Sequence[str],
-    paths: Sequence[str],
+    paths: Sequence[str | Keyed],
     encoders: Sequence[str],
     names_path: str = "",
     lower: bool = False,
@@ -46,13 +47,27 @@ def class_vectors(
     return np.hstack([source / np.linalg.norm(source, axis=1, keepdims=True).clip(1e-12) for source in sources])
 
 
-def uses_names(path: str) -> bool:
-    return path == "glove" or Path(path).suffix.lower() in (".txt", ".zip", ".vec", ".gz")
+def uses_names(path: str | Keyed) -> bool:
+    return isinstance(path, str) and (path == "glove" or Path(path).suffix.lower() in (".txt", ".zip", ".vec", ".gz"))
+
+
+def as_source(vectors: Any, class_ids: Sequence[str]) -> tuple[str | Keyed, ...]:
+    """What a script may pass as `semantics`: a path, vectors by class, or an array with a row for each class."""
+    if vectors is None or isinstance(vectors, str | Path):
+        return (str(vectors),) if vectors else ()
+    keys, rows = (
+        (list(map(str, vectors)), list(vectors.values())) if isinstance(vectors, Mapping) else (class_ids, vectors)
+    )
+    if len(rows) != len(keys) or len({np.shape(row) for row in rows}) != 1 or np.ndim(rows[0]) != 1:
+        raise InputError(f"semantics must have one vector of the same width for each of the {len(keys)} classes")
+    return (Keyed("semantics", keys, np.asarray(rows), from_user=True),)
 
 
 def _from_file(
-    name: str, names: dict[str, str], conventions: Conventions, row_orders: Sequence[Sequence[str]]
+    name: str | Keyed, names: dict[str, str], conventions: Conventions, row_orders: Sequence[Sequence[str]]
 ) -> np.ndarray:
+    if isinstance(name, Keyed):
+        return conventions.rows(name, list(names))
     path, class_ids = glove.download_glove() if name == "glove" else Path(name).expanduser(), list(names)
     if not path.is_file():
         raise InputError(f"the file of class vectors {path} does not exist: correct semantics.path")

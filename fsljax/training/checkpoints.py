@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from fsljax import devices
-from fsljax.errors import InputError
-from fsljax.files import digest, read_record, write_record
-from fsljax.progress import log
+from fsljax.base import devices
+from fsljax.base.errors import InputError
+from fsljax.base.files import digest, read_record, write_record
+from fsljax.base.progress import log
 
 _KEPT = 2  # The older one stands in if the newer is damaged.
 

@@ -14,12 +14,12 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from fsljax import devices
+from fsljax.base import devices
+from fsljax.base.errors import InputError
+from fsljax.base.hosts import from_each_host
+from fsljax.base.progress import log, progress
 from fsljax.data.feeds import Chunk
-from fsljax.errors import InputError
-from fsljax.hosts import from_each_host
-from fsljax.models.few_shot import Variables
-from fsljax.progress import log, progress
+from fsljax.models.variables import Variables
 from fsljax.training.checkpoints import restore_checkpoint, save_checkpoint
 from fsljax.training.optimizers import make_optimizer
 from fsljax.training.signals import Stopped, deferred_signals
@@ -112,7 +112,7 @@ class _Loop:
 
         def dispatch(chunk: Chunk, drawn: Any, steps: np.ndarray) -> tuple[int, State, Array, Array]:
             nonlocal state
-            state, totals, finite = self.run_steps(state, chunk, drawn, self.context, stage.seed, steps)
+            state, totals, finite = self.run_steps(state, chunk, drawn, self.context, stage.recipe.seed, steps)
             return len(steps), state, totals, finite
 
         while step < self.epochs * stage.steps_per_epoch:

@@ -1,14 +1,38 @@
 """SGD and Adam as PyTorch defines them, on schedules that scale with a stage's length."""
 
+import dataclasses
+from collections.abc import Mapping
+
 import jax
 import jax.numpy as jnp
 import optax
-from ml_collections import ConfigDict
-
-_SLOW = {"mixing": "mixing_share", "visual_key": "attention_share", "semantic_key": "attention_share"}
 
 
-def make_schedule(recipe: ConfigDict, steps: int) -> optax.Schedule:
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """How one stage trains. defaults.py explains the fields."""
+
+    epochs: int
+    steps_per_epoch: int
+    optimizer: str
+    learning_rate: float
+    weight_decay: float
+    clip_norm: float
+    schedule: str
+    milestones: tuple[float, ...]
+    decay: float
+    backbone_learning_rate: float | None = None
+    rate_shares: Mapping[str, float] = dataclasses.field(default_factory=dict)  # By the name of a head's layer.
+    seed: int = 0
+    feed: str = "auto"
+
+    def rate_of(self, part: str, layer: str = "") -> float:
+        if part == "backbone" and self.backbone_learning_rate is not None:
+            return self.backbone_learning_rate
+        return self.learning_rate * (self.rate_shares.get(layer, 1) if part == "head" else 1)
+
+
+def make_schedule(recipe: Recipe, steps: int) -> optax.Schedule:
     """The learning rate's factor at each step."""
     if recipe.schedule == "cosine":
         return optax.cosine_decay_schedule(1.0, steps)
@@ -16,16 +40,12 @@ def make_schedule(recipe: ConfigDict, steps: int) -> optax.Schedule:
     return lambda step: decay ** (step >= boundaries).sum()
 
 
-def make_optimizer(recipe: ConfigDict, steps: int) -> optax.GradientTransformation:
-    rate, backbone_rate = recipe.learning_rate, recipe.get("backbone_learning_rate", recipe.learning_rate)
-
-    def rate_of(path: tuple[jax.tree_util.DictKey, ...]) -> float:
-        if path[0].key == "backbone":
-            return backbone_rate
-        return rate * recipe.get(_SLOW[path[1].key], 1) if path[1:] and path[1].key in _SLOW else rate
-
+def make_optimizer(recipe: Recipe, steps: int) -> optax.GradientTransformation:
     def descend(updates: dict, _params: object) -> dict:
-        return jax.tree.map_with_path(lambda path, update: -rate_of(path) * update, updates)
+        def scale(path: tuple[jax.tree_util.DictKey, ...], update: jax.Array) -> jax.Array:
+            return -recipe.rate_of(*(str(name.key) for name in path[:2])) * update
+
+        return jax.tree.map_with_path(scale, updates)
 
     def clip(gradients: dict, _params: object) -> dict:  # Optax's own divides each value, which slows small models.
         norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradients)))

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from types import FrameType
 
-from fsljax.progress import log
+from fsljax.base.progress import log
 
 
 class Stopped(KeyboardInterrupt):

@@ -5,16 +5,19 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
-from ml_collections import ConfigDict
 
-from fsljax import devices
+from fsljax.base import devices
 from fsljax.data.feeds import Chunk, Feed
-from fsljax.models.few_shot import Variables
+from fsljax.models.variables import Variables, is_large
+from fsljax.training.optimizers import Recipe
+
+Prepare = Callable[[PRNGKeyArray, Array, Array], Array]  # (key, items, aspects) to what the model takes.
 
 
 class Batch(NamedTuple):
@@ -39,15 +42,17 @@ class Stage:
     """All that differs between pretraining, the head stage and the joint stage."""
 
     name: str
-    recipe: ConfigDict
-    steps_per_epoch: int
+    recipe: Recipe
     steps_per_dispatch: int  # At most.
-    seed: int
     feed: Feed
     draw: Callable[[int], tuple[np.ndarray, Any]]  # An epoch's rows and the rest of its data, step by step.
     context: Any  # Arrays that every step needs.
     loss: Callable[[Variables, Batch], Loss]
     validate: Callable[[Variables], float]
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self.recipe.steps_per_epoch
 
     def dispatch_size(self, steps_done: int = 0) -> int:
         """The most steps that divide both an epoch and the rest of this one. Equal dispatches need one program."""
@@ -96,3 +101,21 @@ def compile_steps(
         return state, metrics.sum(0), jnp.stack(finite).all()
 
     return devices.jit(run)
+
+
+def apply_in_training(
+    model: nn.Module, variables: Variables, inputs: Any, key: PRNGKeyArray, step: Array, method: str = "__call__"
+) -> tuple[Any, Variables]:
+    outputs, updated = model.apply(
+        variables, inputs, train=True, step=step, rngs={"dropout": key}, mutable=["batch_stats"], method=method
+    )
+    return outputs, updated.get("batch_stats", {})
+
+
+def image_steps_per_dispatch(variables: Variables) -> int:
+    """Enough to hide the cost of a dispatch, and few enough to answer a signal within seconds."""
+    return 25 if not devices.on_cpu() else 2 if is_large(variables) else 20
+
+
+def accuracy_of(logits: Array, labels: Int[Array, " n"]) -> Array:
+    return (logits.argmax(-1) == labels).mean()

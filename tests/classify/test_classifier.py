@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fsljax import Classifier, InputError, audit_labels, embed, evaluate_features, run_experiment, weights
+from fsljax import Classifier, InputError, audit_labels, embed, evaluate_features, run_experiment
 from fsljax.classify import encoder
 from fsljax.classify.calibration import calibration_error, fit_temperature, softmax
 from fsljax.data.episodes import Episodes
 from fsljax.evaluation.embedding import embed_split
 from fsljax.evaluation.episodes import Trial
+from fsljax.formats.weights import save_weights
 from fsljax.main import main
-from fsljax.problem import Problem
-from fsljax.runs import load_run
+from fsljax.runs.folder import load_run
+from fsljax.runs.inputs import Inputs
 from fsljax.semantics.knowledge import make_task
 from tests.classify.scenes import COLOURS, blots, rows_of
 from tests.helpers import UNTRAINED, demo_images, tiny_config, write_class_folders, write_vectors
@@ -94,12 +95,12 @@ def test_an_even_episode_gives_the_logits_of_evaluation(tiny_run, tmp_path, over
 
 def assert_logits_match_evaluation(workdir):
     run = load_run(workdir)
-    problem = Problem(run.config)
-    split, shape, knowledge = problem.dataset["test"], problem.test_shape, problem.knowledge["test"]
+    inputs = Inputs(run.config)
+    split, shape, knowledge = inputs.dataset["test"], inputs.test_shape, inputs.knowledge["test"]
     episode = Episodes(*(part[0] for part in Trial(split, knowledge, shape, 1, 0).episodes))
-    items = embed_split(problem.model, run.variables, split, keep=True)[episode.rows]
+    items = embed_split(inputs.model, run.variables, split, keep=True)[episode.rows]
     task = make_task(shape, episode, knowledge, items.__getitem__, train=False)
-    expected = jax.jit(lambda task: problem.model.apply(run.variables, task, method="classify").logits)(task)
+    expected = jax.jit(lambda task: inputs.model.apply(run.variables, task, method="classify").logits)(task)
 
     support, query = np.split(split.pixels[episode.rows], [shape.way * shape.shot])
     by_class = {
@@ -143,8 +144,8 @@ def test_the_temperature_undoes_overconfidence():
 
 
 def test_a_classifier_of_a_later_format_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(weights, "FORMAT_VERSION", 99)
-    weights.save_weights(tmp_path / "c.safetensors", {"a": np.zeros(1)}, classifier=json.dumps({}))
+    monkeypatch.setattr("fsljax.formats.weights.FORMAT_VERSION", 99)
+    save_weights(tmp_path / "c.safetensors", {"a": np.zeros(1)}, classifier=json.dumps({}))
     with pytest.raises(InputError, match="has format 99"):
         Classifier.load(tmp_path / "c.safetensors")
 

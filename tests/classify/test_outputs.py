@@ -16,7 +16,8 @@ import psutil
 import pytest
 from PIL import Image
 
-from fsljax import Classifier, InputError, weights
+from fsljax import Classifier, InputError
+from fsljax.formats.weights import read_weights
 from fsljax.main import main
 from tests.classify.scenes import blots, rows_of
 from tests.helpers import ROOT, start_fsljax
@@ -133,7 +134,7 @@ def test_a_closed_pipe_ends_quietly(place):
 
 def test_a_saved_classifier_holds_no_absolute_path(place, tiny_run):
     assert main(["fit", f"--support={place}/support", f"--model={place}/run"]) == 0
-    facts = weights.read_weights(Path("classifier.safetensors"))[1]["classifier"]
+    facts = read_weights(Path("classifier.safetensors"))[1]["classifier"]
     assert '"/' not in facts and place.name not in facts and tiny_run.name not in facts
     assert Classifier.load("classifier.safetensors").paths[0] == "<b>grün/000.png"
 
@@ -172,7 +173,7 @@ def test_logits_that_are_not_numbers_are_an_error(place):
 
 
 SLOW_FIT = """
-import sys, time
+import signal, sys, time
 from fsljax.classify import encoder
 from fsljax.data import images
 from fsljax.evaluation import embedding
@@ -183,6 +184,7 @@ def for_ever(*_):
     time.sleep(3600)
 
 {} = for_ever
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job inherits it as ignored.
 sys.exit(main())
 """
 

@@ -2,10 +2,10 @@ import jax
 import numpy as np
 import pytest
 
+from fsljax.base.errors import InputError
 from fsljax.data.episodes import Episodes, EpisodeShape, sample_episodes
 from fsljax.data.noise import Noise
 from fsljax.data.sampling import distinct
-from fsljax.errors import InputError
 from fsljax.semantics.knowledge import Knowledge, make_task
 
 COUNTS = np.array([16, 40, 17, 16, 25, 16, 30, 19, 16], np.int32)

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from fsljax.data.finding import find_images
-from fsljax.data.images import _PROCESSES_FROM, Resize, decode, open_image
+from fsljax.data.images import _PROCESSES_FROM, METHODS, Resize, decode, open_image
 from tests.helpers import ROOT
 
 RAMP = np.linspace(10, 245, 24 * 32).reshape(24, 32).astype(np.uint8)
@@ -138,7 +138,7 @@ def test_evaluation_resizing():
     wide = Image.fromarray(np.random.RandomState(0).randint(256, size=(150, 200, 3), dtype=np.uint8))
     bilinear = Image.Resampling.BILINEAR
     assert np.array_equal(Resize(84)(wide), wide.resize((122, 92), bilinear).crop((19, 4, 103, 88)))
-    assert np.array_equal(Resize(84, "squeeze")(wide), wide.resize((92, 92), bilinear).crop((4, 4, 88, 88)))
+    assert np.array_equal(Resize(84, METHODS["squeeze"])(wide), wide.resize((92, 92), bilinear).crop((4, 4, 88, 88)))
     exact = wide.crop((0, 0, 84, 84))
     assert np.array_equal(Resize(84)(exact), exact)
 

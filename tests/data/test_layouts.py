@@ -8,11 +8,11 @@ import pytest
 import scipy.io
 from PIL import Image
 
+from fsljax.base.errors import InputError
 from fsljax.data import benchmarks
 from fsljax.data.images import Resize
 from fsljax.data.layouts import open_source
 from fsljax.data.store import Dataset
-from fsljax.errors import InputError
 from fsljax.formats.matlab import load_mat
 from fsljax.semantics.keyed import rows_for
 from tests.helpers import demo_images, write_class_folders, write_split_folders

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fsljax import weights
-from fsljax.errors import InputError
+from fsljax.base.errors import InputError
 from fsljax.formats import pth
 from fsljax.formats.arrays import load_npy, load_npz
 from fsljax.formats.pickles import load_pickle
 from fsljax.formats.pth import load_pth
+from fsljax.formats.weights import read_weights, save_weights
 from fsljax.semantics.keyed import read_keyed
 from tests.data.test_images import declared_png
 from tests.helpers import ROOT
@@ -88,7 +88,7 @@ def test_declared_sizes_are_refused_before_memory_is_taken(tmp_path, monkeypatch
 CAPPED = """
 import resource, sys, pathlib
 from fsljax.data.images import Resize, decode
-from fsljax.errors import InputError
+from fsljax.base.errors import InputError
 from fsljax.formats.pickles import load_pickle
 resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30))
 for path in sorted(pathlib.Path(sys.argv[1]).iterdir()):
@@ -122,7 +122,7 @@ def test_small_files_that_ask_for_gigabytes_take_none(tmp_path):
     assert int(peak_kib) < 300_000
 
 
-@pytest.mark.parametrize("read", [load_pickle, load_pth, load_npy, load_npz, weights.read_weights])
+@pytest.mark.parametrize("read", [load_pickle, load_pth, load_npy, load_npz, read_weights])
 def test_a_web_page_saved_as_an_archive_is_named(tmp_path, read):
     (tmp_path / "download").write_text("\n<!DOCTYPE html><title>Quota exceeded</title>")
     with pytest.raises(InputError, match="it is a web page"):
@@ -136,7 +136,7 @@ WRITERS = {
     "a.npy": (lambda path: np.save(path, VALUES), load_npy),
     "a.npz": (lambda path: np.savez(path, a=VALUES[0], b=VALUES[1]), read_keyed),
     "a.csv": (lambda path: path.write_text('class,x,y\ncat,1,2.5\n"d,og",3,4\n'), read_keyed),
-    "a.safetensors": (lambda path: weights.save_weights(path, {"params": {"w": VALUES}}), weights.read_weights),
+    "a.safetensors": (lambda path: save_weights(path, {"params": {"w": VALUES}}), read_weights),
 }
 
 

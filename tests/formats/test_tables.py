@@ -2,8 +2,8 @@ import csv
 
 import pytest
 
-from fsljax.errors import InputError
-from fsljax.formats.tables import to_csv
+from fsljax.base.errors import InputError
+from fsljax.formats.delimited import to_csv
 from fsljax.semantics.keyed import read_keyed, read_names, rows_for
 
 SAVED = {

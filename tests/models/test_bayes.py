@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+import scipy.stats
 
 from fsljax import InputError, evaluate_run, run_experiment
 from fsljax.models.heads import bayes
@@ -50,7 +51,7 @@ def test_without_its_extras_it_is_the_textbook_gaussian_posterior():
     prior = np.array(bayes._kinship(fit, SEMANTICS[40:45], 5)) @ fit.regression.T
     variance = 1 / (1 / fit.spread + 3)
     mean = variance * (prior / fit.spread + points[:, :3].sum(1))
-    expected = jax.scipy.stats.norm.logpdf(points[:, 20:].reshape(50, 1, 70), mean, np.sqrt(1 + variance)).sum(-1)
+    expected = scipy.stats.norm.logpdf(points[:, 20:].reshape(50, 1, 70), mean, np.sqrt(1 + variance)).sum(-1)
     np.testing.assert_allclose(jax.nn.log_softmax(logits), jax.nn.log_softmax(expected), atol=1e-3)
 
 

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from fsljax import default_config
-from fsljax.catalog import BUILT_IN_HEADS, build_model
-from fsljax.config import with_overrides
+from fsljax.config.building import build_model
+from fsljax.config.catalog import HEADS
+from fsljax.config.loading import with_overrides
 from fsljax.models.attention import Agam
 from fsljax.models.heads.base import FittedHead
 from fsljax.models.heads.feat import Feat, SetAttention
@@ -17,7 +18,7 @@ from fsljax.models.layers import ConvNorm
 from fsljax.models.task import Task
 
 MODELS = [
-    *({"model.head": head} for head in sorted(BUILT_IN_HEADS)),
+    *({"model.head": head} for head in sorted(HEADS) if not HEADS[head].from_user),
     {"model.attention": "asl"},
     {"model.attention": "agam", "model.head": "proto"},
     {"model.attention": "asl", "model.head": "relation", "asl.every_block": True},
@@ -89,14 +90,14 @@ def test_prototypical_network_on_known_values():
 
 def test_am3_mixes_by_its_predicted_alpha():
     head, task = SemanticHead(prior="learned", temperature=1), random_task(item=(5,), scale=1)
-    params = head.init(jax.random.key(0), task, train=False)["params"]
+    params = jax.device_get(head.init(jax.random.key(0), task, train=False)["params"])
 
     def two_layers(inputs, layers):
         hidden = np.maximum(inputs @ layers["hidden"]["kernel"] + layers["hidden"]["bias"], 0)
         return hidden @ layers["output"]["kernel"] + layers["output"]["bias"]
 
     prior = two_layers(task.semantics, params["prior"])
-    alpha = jax.nn.sigmoid(two_layers(prior, params["mixing"]))
+    alpha = 1 / (1 + np.exp(-two_layers(prior, params["mixing"])))
     expected = -((task.query[:, None] - alpha * task.support.mean(1) - (1 - alpha) * prior) ** 2).sum(-1)
     np.testing.assert_allclose(head.apply({"params": params}, task, train=False).logits, expected, atol=1e-5)
 
@@ -139,7 +140,7 @@ def test_feat_regulariser_classifies_plain_items_against_transformed_centres(mon
     monkeypatch.setattr("flax.linen.Dropout.__call__", lambda self, inputs: inputs)
     members = np.concatenate([task.support, task.query.reshape(3, 2, 5)], 1)
     centres = SetAttention().apply({"params": variables["params"]["adapt"]}, members, train=False).mean(1)
-    log_probabilities = jax.nn.log_softmax(-((members[:, :, None] - centres) ** 2).sum(-1) / 4)
+    log_probabilities = jax.nn.log_softmax(-((members[:, :, None] - centres[None, None]) ** 2).sum(-1) / 4)
     expected = -0.5 * np.mean([log_probabilities[label, :, label] for label in range(3)])
     assert head.apply(variables, task, train=True).extra_loss == pytest.approx(expected, rel=1e-4)
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from fsljax import load_config
-from fsljax.config import call_in_file, resolve
+from fsljax.config.files import call_in_file
+from fsljax.config.loading import resolve
 from fsljax.main import main
 from fsljax.tables import cell_config
 from tests.helpers import ROOT, TINY, UNTRAINED, assert_same_weights, demo_images, flags, write_class_folders
@@ -88,7 +89,7 @@ def test_a_table_and_its_report(tmp_path, capsys, messages, monkeypatch):
     assert cells["Combined"]["gain"] == pytest.approx(100 * (combined - plain).mean(), abs=1e-4)
     assert cells["Combined"]["gain_ci95"] == pytest.approx(196 * (combined - plain).std() / np.sqrt(40), abs=1e-4)
 
-    monkeypatch.delattr("fsljax.experiment.Experiment.run")
+    monkeypatch.delattr("fsljax.runs.experiment.Experiment.run")
     assert main(command) == 0 and capsys.readouterr().out == printed
 
     assert main(["report", str(tmp_path)]) == 0

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fsljax import Classifier, InputError, evaluate_run, run_experiment
-from fsljax.problem import Problem
+from fsljax.runs.inputs import Inputs
 from tests.data.test_layouts import random_images
 from tests.helpers import UNTRAINED, demo_images, tiny_config, write_class_folders
 
@@ -13,7 +13,7 @@ VALUES = np.random.RandomState(0).rand(100, 3)
 
 @pytest.fixture(scope="module")
 def classes():
-    return [name for split in Problem(tiny_config()).dataset.splits for name in split.classes]
+    return [name for split in Inputs(tiny_config()).dataset.splits for name in split.classes]
 
 
 def write(path, classes, values, header="a,b,c"):
@@ -23,7 +23,7 @@ def write(path, classes, values, header="a,b,c"):
 
 
 def by_class(overrides, field="semantics"):
-    known = Problem(tiny_config(overrides)).knowledge_by_class()
+    known = Inputs(tiny_config(overrides)).knowledge_by_class()
     return known[field][np.argsort(known["classes"])]
 
 
@@ -48,7 +48,7 @@ def test_units_and_row_numbers_change_nothing(tmp_path, classes, key, field, mor
 def test_the_scale_is_the_training_classes_alone(tmp_path, classes):
     changed = np.vstack([VALUES[:60], 9 * VALUES[60:]])
     first, second = (
-        Problem(tiny_config({"semantics.path": write(tmp_path / "v.csv", classes, values)})).knowledge["train"]
+        Inputs(tiny_config({"semantics.path": write(tmp_path / "v.csv", classes, values)})).knowledge["train"]
         for values in (VALUES, changed)
     )
     assert np.array_equal(first.semantics, second.semantics) and np.ptp(first.semantics, axis=0) == pytest.approx(1)
@@ -94,7 +94,7 @@ def test_an_arrays_rows_stay_with_their_classes_under_another_split(tmp_path, is
     for rule in ("1", "test"):
         assert np.array_equal(by_class(inputs | {"data.split": rule}), by_class(inputs))
     if is_split:
-        only_test = Problem(tiny_config(inputs | {"data.root": tmp_path / "data/test", "data.split": "test"}))
+        only_test = Inputs(tiny_config(inputs | {"data.root": tmp_path / "data/test", "data.split": "test"}))
         np.testing.assert_allclose(only_test.knowledge["test"].semantics, VALUES[80:], 1e-6)
 
 

@@ -4,8 +4,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from fsljax.errors import InputError
-from fsljax.problem import Problem
+from fsljax.base.errors import InputError
+from fsljax.runs.inputs import Inputs
 from fsljax.semantics.vectors import class_vectors
 from tests.data.test_layouts import random_images
 from tests.helpers import tiny_config, write_class_folders
@@ -88,7 +88,7 @@ def test_the_authors_vectors_are_found_in_the_data_folder(tmp_path):
     for split, classes in random_images("miniimagenet", each=1).items():
         write_class_folders(tmp_path / split, classes)
     np.save(tmp_path / "mini-emb.npy", np.arange(100.0)[:, None] / 64)
-    knowledge = Problem(tiny_config({"data.root": tmp_path})).knowledge
+    knowledge = Inputs(tiny_config({"data.root": tmp_path})).knowledge
     assert knowledge["val"].semantics.ravel().tolist() == [row / 64 for row in range(64, 80)]
 
 

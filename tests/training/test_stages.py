@@ -7,14 +7,17 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fsljax import load_config, run_experiment, weights
+from fsljax import load_config, run_experiment
+from fsljax.base.errors import InputError
 from fsljax.data import feeds
 from fsljax.data.episodes import Episodes
-from fsljax.errors import InputError
 from fsljax.evaluation.episodes import Trial
-from fsljax.problem import Problem
+from fsljax.formats.weights import read_weights, save_weights
+from fsljax.models.variables import flat
+from fsljax.runs import stages
+from fsljax.runs.initial import fresh_variables, variable_shapes
+from fsljax.runs.inputs import Inputs
 from fsljax.semantics.knowledge import make_task
-from fsljax.training import stages
 from fsljax.training.optimizers import make_optimizer
 from fsljax.training.step import Batch, State, compile_steps
 from tests.helpers import (
@@ -40,7 +43,7 @@ def test_every_stage_gives_the_same_on_the_tf_data_feed(tmp_path, tiny_run, monk
 
 
 def test_a_split_that_does_not_fit_is_streamed_or_refused_at_once(tmp_path, monkeypatch):
-    monkeypatch.setattr("fsljax.devices.memory_bytes", lambda: 1000)
+    monkeypatch.setattr("fsljax.base.devices.memory_bytes", lambda: 1000)
     assert isinstance(feeds.make_feed(np.zeros((10, 3))), feeds.DeviceFeed)
     with monkeypatch.context() as patch:
         patch.setattr("importlib.util.find_spec", lambda name: None)
@@ -101,8 +104,8 @@ def test_the_head_stage_freezes_the_backbone_and_the_joint_stage_moves_everythin
 
 
 def test_label_smoothing_mixes_in_the_loss_of_uniform_targets():
-    problem = Problem(tiny_config({"pretrain.label_smoothing": 0.25, "pretrain.augment": False}))
-    stage, variables = stages.pretraining_stage(problem, problem.fresh_variables())
+    inputs = Inputs(tiny_config({"pretrain.label_smoothing": 0.25, "pretrain.augment": False}))
+    stage, variables = stages.pretraining_stage(inputs, fresh_variables(inputs))
     classifier = variables["params"]["classifier"]
     odds = np.arange(1, len(classifier["bias"]) + 1, dtype=np.float32)
     classifier.update(kernel=0 * classifier["kernel"], bias=np.log(odds))
@@ -131,17 +134,17 @@ def test_candidates_for_alpha_train_as_they_would_alone(tmp_path):
 
 def test_without_a_head_stage_the_first_alpha_stands(tmp_path, messages):
     assert run_experiment(tiny_config(UNTRAINED | {"model.alpha": (0.7, 0.3)}), tmp_path)["alpha"] == 0.7
-    assert any("α is 0.7" in line for line in messages)
+    assert any("alpha is 0.7" in line for line in messages)
 
 
 def first_joint_loss(overrides, step=0):
-    """The problem, the first step's rows, and its `Loss`."""
-    problem = Problem(tiny_config(overrides))
-    variables = problem.fresh_variables()
-    stage = stages.joint_stage(problem, variables)
+    """The inputs, the first step's rows, and its `Loss`."""
+    inputs = Inputs(tiny_config(overrides))
+    variables = fresh_variables(inputs)
+    stage = stages.joint_stage(inputs, variables)
     rows, drawn = jax.tree.map(lambda part: part[0], stage.draw(0))
     batch = Batch(next(stage.feed.chunks(rows[None])).take, rows, drawn, stage.context, jax.random.key(0), step)
-    return problem, rows, jax.jit(lambda variables: stage.loss(variables, batch))(variables)
+    return inputs, rows, jax.jit(lambda variables: stage.loss(variables, batch))(variables)
 
 
 def test_dropblocks_ramp_goes_on_from_pretraining():
@@ -154,19 +157,19 @@ def test_dropblocks_ramp_goes_on_from_pretraining():
 
 def test_a_shared_batch_norm_spans_the_steps_episodes():
     agam = {"model.attention": "agam", "model.head": "proto", "episode.per_step": 4, "episode.shared_norm": True}
-    problem, rows, loss = first_joint_loss(agam)
-    variables, images = problem.fresh_variables(), problem.dataset["train"].pixels[rows]
+    inputs, rows, loss = first_joint_loss(agam)
+    variables, images = fresh_variables(inputs), inputs.dataset["train"].pixels[rows]
     for part in np.split(images, [10], axis=1):  # All episodes' support, and then all of their queries.
         part = part.reshape(-1, 16, 16, 3)
-        variables |= problem.model.apply(variables, part, train=True, method="embed", mutable=["batch_stats"])[1]
-    for name, values in weights.flat(variables["batch_stats"]).items():
-        np.testing.assert_allclose(weights.flat(loss.batch_stats)[name], values, rtol=1e-4, atol=1e-6)
+        variables |= inputs.model.apply(variables, part, train=True, method="embed", mutable=["batch_stats"])[1]
+    for name, values in flat(variables["batch_stats"]).items():
+        np.testing.assert_allclose(flat(loss.batch_stats)[name], values, rtol=1e-4, atol=1e-6)
 
 
 def test_all_zero_attributes_are_what_a_table_of_zeros_gives(tmp_path):
     asl = {"model.attention": "asl", "model.head": "proto"}
-    problem, _, zeroed = first_joint_loss(asl | {"asl.zero_attributes": True})
-    zeros = {name: np.zeros(18) for split in problem.dataset.splits for name in split.classes}
+    inputs, _, zeroed = first_joint_loss(asl | {"asl.zero_attributes": True})
+    zeros = {name: np.zeros(18) for split in inputs.dataset.splits for name in split.classes}
     np.savez(tmp_path / "zeros.npz", **zeros)
     assert zeroed.value == pytest.approx(first_joint_loss(asl | {"attributes.path": tmp_path / "zeros.npz"})[2].value)
     assert zeroed.value != pytest.approx(first_joint_loss(asl)[2].value)
@@ -195,12 +198,12 @@ def test_nothing_compiles_after_a_stages_first_epoch(tmp_path, messages, monkeyp
 @pytest.mark.parametrize("head", ["proto", "combined"])
 def test_the_queries_own_attributes_change_no_logit(tmp_path, head):
     overrides = {"model.attention": "asl", "model.head": head}
-    names = [name for split in Problem(tiny_config()).dataset.splits for name in split.image_names]
+    names = [name for split in Inputs(tiny_config()).dataset.splits for name in split.image_names]
     write_vectors(tmp_path / "a.csv", names, key="image")
-    problem = Problem(tiny_config(overrides | {"attributes.path": tmp_path / "a.csv"}))
-    split, shape, knowledge = problem.dataset["test"], problem.test_shape, problem.knowledge["test"]
+    inputs = Inputs(tiny_config(overrides | {"attributes.path": tmp_path / "a.csv"}))
+    split, shape, knowledge = inputs.dataset["test"], inputs.test_shape, inputs.knowledge["test"]
     episode = Episodes(*(part[0] for part in Trial(split, knowledge, shape, 1, 0).episodes))
-    variables, apply = problem.fresh_variables(), jax.jit(problem.model.apply, static_argnames="train")
+    variables, apply = fresh_variables(inputs), jax.jit(inputs.model.apply, static_argnames="train")
 
     def logits(spoiled):
         attributes = knowledge.image_attributes.copy()
@@ -223,9 +226,9 @@ def test_the_queries_own_attributes_change_no_logit(tmp_path, head):
 @pytest.mark.parametrize("experiment", ["mini_5shot", "cub_5shot"])
 def test_the_training_step_lowers_for_accelerators(experiment, platform):
     small = {"data.root": "demo", "data.images_per_class": 20, "model.precision": "bfloat16", "joint.augment": True}
-    problem = Problem(load_config(experiment, small))
-    variables = problem.variable_shapes()
-    stage = stages.joint_stage(problem, variables)
+    inputs = Inputs(load_config(experiment, small))
+    variables = variable_shapes(inputs)
+    stage = stages.joint_stage(inputs, variables)
     optimizer, (rows, drawn) = make_optimizer(stage.recipe, 100), jax.tree.map(lambda part: part[:2], stage.draw(0))
     state, chunk = (
         State(variables, jax.eval_shape(optimizer.init, variables["params"])),
@@ -245,9 +248,9 @@ def test_the_training_step_lowers_for_accelerators(experiment, platform):
 
 
 def test_the_papers_recipe_survives_the_huge_features_of_a_barely_pretrained_backbone(tmp_path, tiny_run):
-    variables = weights.read_weights(tiny_run / "pretrain" / "weights.safetensors")[0]
+    variables = read_weights(tiny_run / "pretrain" / "weights.safetensors")[0]
     variables["params"]["backbone"]["block_1"]["conv"]["scale"] *= 2000
-    weights.save_weights(tmp_path / "huge.safetensors", variables)
+    save_weights(tmp_path / "huge.safetensors", variables)
     overrides = {"model.init": tmp_path / "huge.safetensors", "pretrain.epochs": 0, "head.steps_per_epoch": 100}
     assert run_experiment(tiny_config(overrides), tmp_path / "clipped")["stages"].keys() == {"head", "joint"}
     with pytest.raises(InputError, match="diverged"):

@@ -80,10 +80,10 @@ CANDIDATES = {
     "hardware_random_bits": Candidate(
         ("joint", "pretrain"), {"jax.random.key": functools.partial(jax.random.key, impl="rbg")}
     ),
-    "coarse_augmentation": Candidate(("pretrain",), {"fsljax.training.stages.augment": _coarse_augment}),
+    "coarse_augmentation": Candidate(("pretrain",), {"fsljax.runs.stages.augment": _coarse_augment}),
     **{
         f"steps_{count}": Candidate(
-            ("joint",), {"fsljax.training.stages.image_steps_per_dispatch": lambda _, count=count: count}
+            ("joint",), {"fsljax.training.step.image_steps_per_dispatch": lambda _, count=count: count}
         )
         for count in (1, 100)
     },

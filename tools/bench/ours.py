@@ -1,5 +1,6 @@
 """fsljax's side, through the functions that its commands use."""
 
+import dataclasses
 import functools
 import os
 import subprocess
@@ -9,20 +10,26 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from ml_collections import ConfigDict
 
-from fsljax import devices, evaluate_features, load_config, weights
-from fsljax.catalog import build_model
+from fsljax import evaluate_features, load_config
+from fsljax.base import devices
+from fsljax.config.building import build_model
+from fsljax.config.catalog import BACKBONES
 from fsljax.data.episodes import Episodes, EpisodeShape
 from fsljax.data.feeds import make_feed
 from fsljax.data.store import open_dataset
 from fsljax.evaluation.embedding import embed_batches, embed_split
 from fsljax.models.few_shot import FewShotModel
-from fsljax.problem import Problem
+from fsljax.models.variables import nested, without_backbone
+from fsljax.runs import stages
+from fsljax.runs.initial import fresh_variables, read_initial, read_pretrained
+from fsljax.runs.inputs import Inputs
 from fsljax.semantics.knowledge import Knowledge
-from fsljax.training import stages
+from fsljax.training.episodic import episode_loss
 from fsljax.training.loop import train
-from fsljax.training.optimizers import make_optimizer
-from fsljax.training.step import State, compile_steps
+from fsljax.training.optimizers import Recipe, make_optimizer
+from fsljax.training.step import State, compile_steps, image_steps_per_dispatch
 from tools.bench import work
 from tools.bench.work import CHECKED_STEPS, WAY, Timing, steady, timed
 
@@ -44,24 +51,22 @@ def episodes(folder: Path) -> Timing:
 
 def head_stage(folder: Path, dim: int = 64) -> Timing:
     overrides = {"data.root": work.small_dataset(folder), "data.image_size": 16, "model.widths": (16, dim)}
-    problem = Problem(
-        load_config("mini_conv4", {**overrides, **PEERS_RECIPE, "semantics.path": folder / "vectors.npy"})
-    )
-    variables, shared = problem.fresh_variables(), {}
+    opened = Inputs(load_config("mini_conv4", {**overrides, **PEERS_RECIPE, "semantics.path": folder / "vectors.npy"}))
+    variables, shared = fresh_variables(opened), {}
     last = variables["params"]["backbone"]["block_1"]["conv"]
     last["scale"] = last["scale"] * 80 / dim**0.5  # Distances like those of a trained backbone.
     for split in ("train", "val"):
-        shared[split] = embed_split(problem.model, variables, problem.dataset[split], keep=True)
-        shared[f"{split}_semantics"] = problem.knowledge[split].semantics
-    classes, rows = stages.validation_trial(problem).episodes
+        shared[split] = embed_split(opened.model, variables, opened.dataset[split], keep=True)
+        shared[f"{split}_semantics"] = opened.knowledge[split].semantics
+    classes, rows = stages.validation_trial(opened).episodes
     by_class = [part.reshape(len(rows), WAY, -1) for part in np.split(rows, [WAY * work.SHOT], axis=1)]
     np.savez(folder / f"head{dim}.npz", **shared, classes=classes, rows=np.concatenate(by_class, axis=2))
 
     spans = []  # Of tracing, lowering and compiling. They nest, and two threads overlap.
     jax.monitoring.register_event_time_span_listener(lambda _, start, end, **__: spans.append((start, end)))
-    head = weights.without_backbone(variables)
+    head = without_backbone(variables)
     seconds, trained = timed(
-        lambda: train(stages.head_stage(problem, variables), [head], Path(tempfile.mkdtemp(dir=folder)))
+        lambda: train(stages.head_stage(opened, variables), [head], Path(tempfile.mkdtemp(dir=folder)))
     )
     starts, ends = np.transpose(sorted(spans))
     ends = np.maximum.accumulate(ends)
@@ -72,24 +77,28 @@ def head_stage(folder: Path, dim: int = 64) -> Timing:
 head_stage_640 = functools.partial(head_stage, dim=640)
 
 
+def _joint_recipe(config: ConfigDict) -> Recipe:
+    return Recipe(
+        **{field.name: config.joint[field.name] for field in dataclasses.fields(Recipe) if field.name in config.joint}
+    )
+
+
 def _step_timing(path: Path, experiment: str, overrides: dict, knowledge: Knowledge) -> Timing:
     config = load_config(experiment, {"model.head": "proto", **overrides})
-    model, optimizer = build_model(config), make_optimizer(config.joint, 20_000)
-    variables = weights.nested(weights.read_initial(path, model.backbone))
+    model, optimizer = build_model(config), make_optimizer(_joint_recipe(config), 20_000)
+    variables = nested(read_initial(path, model.backbone))
     start = devices.replicate(State(variables, optimizer.init(variables["params"])))
     feed = make_feed(work.images(100))
 
     def stepper(model: FewShotModel, count: int) -> functools.partial:
         rows = np.tile(np.arange(100), (count, 1, 1))
         drawn = Episodes(np.tile(np.arange(WAY), (count, 1, 1)), rows), np.ones(rows.shape, np.float32)
-        run = compile_steps(
-            stages.episode_loss(model, EpisodeShape(), lambda _, images, __: images), optimizer, stacked=False
-        )
+        run = compile_steps(episode_loss(model, EpisodeShape(), lambda _, images, __: images), optimizer, stacked=False)
         return functools.partial(
             run, chunk=next(feed.chunks(rows[None])), drawn=drawn, context=knowledge, seed=0, steps=np.arange(count)
         )
 
-    count = stages.image_steps_per_dispatch(variables)
+    count = image_steps_per_dispatch(variables)
     run = stepper(model, count)
     timing = steady(lambda: np.asarray(run(start)[1]), repeats=2)
     if hasattr(model.backbone, "dropout"):  # Random masks could not be compared.
@@ -114,18 +123,18 @@ def asl_step(folder: Path) -> Timing:
 
 
 def _embedding_timing(model: FewShotModel, flat: dict, pixels: np.ndarray) -> Timing:
-    variables = devices.replicate(weights.nested(flat))
+    variables = devices.replicate(nested(flat))
     return steady(lambda: np.concatenate(list(embed_batches(model, variables, pixels)))[:4], repeats=2)
 
 
 def resnet12_embed(folder: Path) -> Timing:
     model, pixels = build_model(load_config("mini_5shot")), work.images(400 if devices.on_cpu() else 20_480)
-    return _embedding_timing(model, weights.read_initial(folder / "resnet12_embed.pth", model.backbone), pixels)
+    return _embedding_timing(model, read_initial(folder / "resnet12_embed.pth", model.backbone), pixels)
 
 
 def dinov2_embed(folder: Path) -> Timing:
     model, pixels = build_model(load_config("dinov2")), work.images(96 if devices.on_cpu() else 4096, 224)
-    return _embedding_timing(model, weights.read_pretrained("dinov2", model.backbone), pixels)
+    return _embedding_timing(model, read_pretrained(BACKBONES["dinov2"], model.backbone), pixels)
 
 
 def ingest(folder: Path) -> Timing:
@@ -140,9 +149,9 @@ def _job_timing(folder: Path, name: str, experiment: str, joint_epochs: int) -> 
     flags = [f"--config.{key}={value}" for key, value in overrides.items()]
     command = [sys.executable, "-m", "fsljax.main", f"--config={experiment}", *flags]
     seconds, _ = timed(lambda: subprocess.run([*command, f"--workdir={os.environ['FSLJAX_CACHE']}/run"], check=True))
-    problem = Problem(load_config(experiment, overrides))
-    variables = weights.nested(weights.read_initial(folder / inputs["model.init"], problem.model.backbone))
-    first = next(embed_batches(problem.model, variables, problem.dataset["train"].pixels[:1]))
+    opened = Inputs(load_config(experiment, overrides))
+    variables = nested(read_initial(folder / inputs["model.init"], opened.model.backbone))
+    first = next(embed_batches(opened.model, variables, opened.dataset["train"].pixels[:1]))
     return Timing(seconds, 0, first.ravel().tolist(), "the command with cold caches, compiling included")
 
 

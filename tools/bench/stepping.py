@@ -5,8 +5,8 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from fsljax import devices
-from fsljax.models.few_shot import Variables
+from fsljax.base import devices
+from fsljax.models.variables import Variables
 from fsljax.training.optimizers import make_optimizer
 from fsljax.training.step import Stage, State, compile_steps
 
@@ -22,7 +22,7 @@ def first_epoch(stage: Stage, variables: Variables) -> Callable[[], float]:
         state, losses, chunks = start, [], stage.feed.chunks(rows.reshape(-1, size, *rows.shape[1:]))
         for steps, chunk in zip(np.arange(count).reshape(-1, size), chunks, strict=True):
             part = jax.tree.map(lambda array, steps=steps: array[steps], drawn)
-            state, totals, _ = run_steps(state, chunk, part, context, stage.seed, steps)
+            state, totals, _ = run_steps(state, chunk, part, context, stage.recipe.seed, steps)
             losses.append(totals)
         return float(np.sum(jax.device_get(losses), axis=0)[0] / count)
 

@@ -1,16 +1,16 @@
 """Recognises how a data set is laid out. One file a family of layouts."""
 
+from fsljax.base.errors import InputError
+from fsljax.base.files import local_path
 from fsljax.data.finding import subfolders
 from fsljax.data.labels import has_label_columns, tables_in
-from fsljax.data.layouts import cub, demo, folders, pickled, sun, tfds
+from fsljax.data.layouts import cub, demo, features, folders, pickled, sun, tfds
 from fsljax.data.source import Source
-from fsljax.errors import InputError
-from fsljax.files import local_path
 
 _ACCEPTED = (
     "Accepted: {train,val,test}/<class>/ or <class>/ folders of images, images beside a labels.csv, "
     "images/ with {train,val,test}.csv, "
-    "miniImageNet's and tieredImageNet's .pkl, .pickle and .npz files, CUB_200_2011, SUN Attribute, tfds:NAME "
+    "miniImageNet's and tieredImageNet's .pkl, .pickle and .npz files, CUB_200_2011, SUN Attribute, files of features, tfds:NAME "
     "and demo. miniImageNet and tieredImageNet derive from ImageNet (image-net.org) and do not download by themselves: "
     "docs/data.md says where to get them"
 )
@@ -34,6 +34,8 @@ def _recognise(root: str, split_rule: str) -> Source:
     if not root:
         raise InputError(f"data.root is not set: pass --config.data.root=FOLDER. {_ACCEPTED}")
     folder = local_path(root).resolve()
+    if source := features.open_features(root, split_rule):
+        return source
     if not folder.is_dir():
         raise InputError(f"data.root={root} is not a folder (unpack an archive first). {_ACCEPTED}")
 

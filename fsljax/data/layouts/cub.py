@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from fsljax.base.errors import InputError, listed, reading
+from fsljax.base.files import stamp
 from fsljax.data.finding import class_folders
 from fsljax.data.images import Boxed
 from fsljax.data.layouts.folders import split_classes
 from fsljax.data.source import Keyed, Listing, Source
-from fsljax.errors import InputError, listed, reading
-from fsljax.files import stamp
 
 
 def open_cub(root: Path, rule: str) -> Source | None:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
+from fsljax.base.errors import InputError
+from fsljax.base.files import digest
 from fsljax.data.source import Keyed, Listing, Source
-from fsljax.errors import InputError
-from fsljax.files import digest
 
 _SIZE = 32
 _IMAGES_PER_CLASS = 40

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from fsljax.base.errors import InputError, listed
 from fsljax.data.finding import check_spellings, subfolders
 from fsljax.data.label_tables import Images, labelled_files
 from fsljax.data.labels import read_labels
 from fsljax.data.source import SPLIT_ALIASES, Keyed, Source, assign_splits, from_files, is_drawn
-from fsljax.errors import InputError, listed
 
 ByClass = Mapping[str, Sequence[str]]
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from fsljax.base.errors import InputError, reading
+from fsljax.base.files import stamp
 from fsljax.data import benchmarks
 from fsljax.data.source import SPLIT_ALIASES, Listing, Source
-from fsljax.errors import InputError, reading
-from fsljax.files import stamp
 from fsljax.formats.arrays import load_npz
 from fsljax.formats.pickles import as_text, load_pickle
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from fsljax.base.errors import InputError
 from fsljax.data.layouts.folders import split_classes
 from fsljax.data.source import Keyed, Source
-from fsljax.errors import InputError
 from fsljax.formats.matlab import load_mat
 
 

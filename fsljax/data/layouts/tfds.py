@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from fsljax.base.errors import InputError, missing_extra
+from fsljax.base.files import stamp
 from fsljax.data.source import Listing, Source, assign_splits, is_drawn
 from fsljax.data.tensorflow import import_tensorflow
-from fsljax.errors import InputError, missing_extra
-from fsljax.files import stamp
 
 
 def open_tfds(name: str, rule: str) -> Source:

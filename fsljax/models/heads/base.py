@@ -1,6 +1,6 @@
 """The contract of a head, and the arithmetic that heads share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -14,7 +14,17 @@ from fsljax.models.task import Scores, Task
 
 
 class Head(nn.Module):
-    """A pure function of one episode. A query's logits must not depend on the other queries."""
+    """A pure function of one episode. A query's logits must not depend on the other queries.
+
+    Define `__call__`, and see `register_head`. The properties say what the head can do.
+
+    >>> from fsljax.models.heads.base import class_means, squared_distances
+    >>> class NearestMean(fsljax.Head):
+    ...     has_weights = False
+    ...
+    ...     def __call__(self, task, *, train):
+    ...         return fsljax.Scores(-squared_distances(task.query, class_means(task)))
+    """
 
     @property
     def needs_semantics(self) -> bool:
@@ -30,6 +40,24 @@ class Head(nn.Module):
         """Whether items arrive as feature maps, and not as pooled vectors."""
         return False
 
+    @property
+    def works_without_shots(self) -> bool:
+        return False
+
+    @property
+    def learns_by_steps(self) -> bool:
+        return True
+
+    @property
+    def rate_shares(self) -> Mapping[str, float]:
+        """For layers that need it, their share of the head stage's learning rate."""
+        return {}
+
+    @property
+    def candidates(self) -> Sequence[Mapping[str, float]]:
+        """Values of its `constants` that train side by side in the head stage, for validation to choose from."""
+        return ({},)
+
     def class_terms(self, semantics: Float[Array, "classes semantic"] | None, dim: int, *, train: bool) -> Any:
         """Arrays with a row for each class, which evaluation computes once and passes as `task.class_terms`."""
         return None
@@ -44,6 +72,10 @@ class Head(nn.Module):
 
 class FittedHead(Head):
     """A head whose stage is one call, in place of gradient steps. It reads its `fitted` collection."""
+
+    @property
+    def learns_by_steps(self) -> bool:
+        return False
 
     @nn.nowrap
     def fit(
@@ -63,7 +95,7 @@ def inner(rows: Float[Array, "n dim"], columns: Float[Array, "m dim"]) -> Float[
 
 
 def squared_distances(rows: Float[Array, "n dim"], columns: Float[Array, "m dim"]) -> Float[Array, "n m"]:
-    return (rows**2).sum(-1)[:, None] - 2 * inner(rows, columns) + (columns**2).sum(-1)
+    return (rows**2).sum(-1)[:, None] - 2 * inner(rows, columns) + (columns**2).sum(-1)[None]
 
 
 def unit(vectors: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from fsljax.errors import InputError
+from fsljax.base.errors import InputError
 from fsljax.models.heads import bayes_fit
 from fsljax.models.heads.base import FittedHead, inner, unit
 from fsljax.models.heads.bayes_fit import Fitted
+from fsljax.models.layers import like
 from fsljax.models.task import Scores, Task
 
 _NOISE_RATE, _NOISE_RATE_WEIGHT = 0.2, 2.0  # The guess that each episode's own estimate starts from, in images.
@@ -25,6 +26,7 @@ class _Evidence(NamedTuple):
 
     def posterior(self, prior: Float[Array, "way dim"], spread: Float[Array, " dim"]) -> tuple[Array, Array]:
         """The mean and the variance of a class's next image."""
+        spread = like(spread, self.total)
         shrinkage = 1 + self.images * spread
         return (prior + spread * self.total) / shrinkage, 1 + spread / shrinkage
 
@@ -48,6 +50,10 @@ class Bayes(FittedHead):
     def needs_semantics(self) -> bool:
         return self.semantics
 
+    @property
+    def works_without_shots(self) -> bool:
+        return self.semantics
+
     @nn.nowrap
     def fit(
         self, features: np.ndarray, labels: np.ndarray, semantics: np.ndarray | None, score: Callable[[dict], float]
@@ -65,7 +71,9 @@ class Bayes(FittedHead):
         if self.is_initializing():
             return Scores(jnp.zeros((len(task.query), len(task.mask))))
         fitted = Fitted(**self.variables["fitted"])
-        support, query = (inner(unit(items) - fitted.centre, fitted.axes) for items in (task.flat_support, task.query))
+        support, query = (
+            inner(unit(rows) - fitted.centre[None], fitted.axes) for rows in (task.flat_support, task.query)
+        )
         kinship = _kinship(fitted, task.semantics if self.semantics else None, len(task.mask))
         prior = inner(kinship, fitted.regression)
 
@@ -92,7 +100,7 @@ def _kinship(fitted: Fitted, semantics: Array | None, way: int) -> Float[Array, 
             f"the head was fitted on class vectors of width {len(fitted.semantic_centre)}, not {semantics.shape[1]}: "
             "give the same kind of semantics"
         )
-    return inner(unit(semantics - fitted.semantic_centre), fitted.names)
+    return inner(unit(semantics - fitted.semantic_centre[None]), fitted.names)
 
 
 def _log_normal(points: Array, mean: Array | float, variance: Array) -> Array:
@@ -104,12 +112,12 @@ def _responsibilities(
 ) -> Float[Array, "n way"]:
     """How far each image belongs to each class. What a row lacks of 1 is its chance of being an outlier."""
     shares, rate, present = given, jnp.asarray(_NOISE_RATE), given.sum(1, keepdims=True)
-    as_outlier = _log_normal(support, 0, 1 + fitted.means.var(0))[:, None]
+    as_outlier = _log_normal(support, 0, 1 + fitted.means.var(0, keepdims=True))[:, None]
     for _ in range(rounds):
         evidence = _Evidence(inner(shares.T, support.T), shares.sum(0)[:, None])
 
         def without_itself(row: tuple[Array, Array], evidence: _Evidence = evidence) -> Float[Array, " way"]:
-            image, share = row[0], row[1][:, None]
+            image, share = row[0][None], row[1][:, None]
             others = _Evidence(evidence.total - share * image, evidence.images - share)
             return _log_normal(image, *others.posterior(prior, fitted.spread))
 
@@ -127,9 +135,14 @@ def _log_densities(
 ) -> Float[Array, "queries way"]:
     """Gaussian, with the precision on the leading axes borrowed from the `lenders`."""
     rank = fitted.precisions.shape[-1]
-    offsets = (query - mean[:, None]) * jax.lax.rsqrt(variance)[:, None]
+    offsets = (query[None] - mean[:, None]) * jax.lax.rsqrt(variance)[:, None]
     leading, precision = offsets[..., :rank], jnp.einsum("wb,bij->wij", lenders, fitted.precisions, precision="highest")
     distances = (jnp.matmul(leading, precision, precision="highest") * leading).sum(-1) + (
         offsets[..., rank:] ** 2
     ).sum(-1)
-    return -0.5 * (distances.T + jnp.log(variance).sum(-1) + (lenders * fitted.log_determinants).sum(-1))
+    return (
+        -0.5
+        * (
+            distances + jnp.log(variance).sum(-1)[:, None] + (lenders * fitted.log_determinants[None]).sum(-1)[:, None]
+        ).T
+    )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fsljax.errors import InputError
+from fsljax.base.errors import InputError
 
 _MOST_WIDTH = 4096
 _MOST_IMAGES = 600  # Of a class.

@@ -4,8 +4,9 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from fsljax.models.cpu_convolution import Maps
 from fsljax.models.heads.base import Head, class_means
-from fsljax.models.layers import ConvNorm, Convolved, Maps, convolve, dense, summarise
+from fsljax.models.layers import ConvNorm, Convolved, convolve, dense, summarise
 from fsljax.models.task import Scores, Task
 
 
@@ -25,7 +26,7 @@ class Relation(Head):
         def convolve_pairs(_pairs: Maps, kernel: Array, *, pool: bool) -> Convolved:
             """A convolution is linear, so each class and each query needs its half of the kernel only once."""
             for_means, for_queries = jnp.split(kernel, 2, axis=2)
-            sums = convolve(means, for_means).maps + convolve(task.query, for_queries).maps[:, None]
+            sums = convolve(means, for_means).maps[None] + convolve(task.query, for_queries).maps[:, None]
             return summarise(sums.reshape(-1, *sums.shape[2:]), sums.dtype, pool=pool)
 
         pairs = jnp.concatenate(jnp.broadcast_arrays(means[None], task.query[:, None]), axis=-1)

@@ -1,10 +1,12 @@
 """Semantic sample and feature attention (Baran and Cinbis, Neurocomputing 2022), with PN and AM3."""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float
 
 from fsljax.models.heads.base import Head, equal_weights, inner, squared_distances, weighted_sum
@@ -42,15 +44,20 @@ class SemanticHead(Head):
         sample_attention: weigh a class's shots by their agreement with ψ, in place of equally.
         feature_attention: predict the scale h of each feature from ψ, in place of 1.
         prior: mix in the prototype τ predicted from ψ, by the `fixed` α or by a `learned` one (AM3).
+        alpha: the fixed one, or several to choose from.
+        attention_share: of the learning rate, for sample attention. At the full 0.1 its visual units die.
+        mixing_share: the same for the learned α, which would saturate before the prior has learned anything.
     """
 
     sample_attention: bool = False
     feature_attention: bool = False
     prior: Literal["none", "fixed", "learned"] = "none"
-    alpha: float = 0.85
+    alpha: float | tuple[float, ...] = 0.85
     temperature: float = 32.0
     attention_width: int = 32
     prior_width: int = 300
+    attention_share: float = 1.0
+    mixing_share: float = 1.0
 
     @property
     def needs_semantics(self) -> bool:
@@ -59,6 +66,15 @@ class SemanticHead(Head):
     @property
     def has_weights(self) -> bool:
         return self.needs_semantics
+
+    @property
+    def rate_shares(self) -> Mapping[str, float]:
+        return {"visual_key": self.attention_share, "semantic_key": self.attention_share, "mixing": self.mixing_share}
+
+    @property
+    def candidates(self) -> Sequence[Mapping[str, float]]:
+        alphas = self.alpha if isinstance(self.alpha, tuple) else (self.alpha,)
+        return [{"alpha": alpha} for alpha in alphas] if self.prior == "fixed" else [{}]
 
     @nn.compact
     def class_terms(self, semantics: Float[Array, "classes semantic"] | None, dim: int, *, train: bool) -> ClassTerms:
@@ -74,9 +90,11 @@ class SemanticHead(Head):
         if self.prior != "none":
             prior = TwoLayers(self.prior_width, dim, dropout=0.4, name="prior")(semantics, train=train)
             if self.prior == "learned":
-                alpha = nn.sigmoid(TwoLayers(self.prior_width, 1, dropout=0.4, name="mixing")(prior, train=train))
+                slowed = optax.scale_gradient(prior, self.mixing_share)  # Or the prior itself would saturate α.
+                alpha = nn.sigmoid(TwoLayers(self.prior_width, 1, dropout=0.4, name="mixing")(slowed, train=train))
             else:  # A variable, so that several values can train side by side under vmap.
-                alpha = jnp.full((len(prior), 1), self.variable("constants", "alpha", jnp.float32, self.alpha).value)
+                first = self.candidates[0]["alpha"]
+                alpha = jnp.full((len(prior), 1), self.variable("constants", "alpha", jnp.float32, first).value)
         return ClassTerms(key, scale, prior, alpha)
 
     @nn.compact
@@ -97,7 +115,7 @@ class SemanticHead(Head):
 
         if scale is not None:  # Expanded, so that no query is scaled once for each class.
             distances = inner(task.query**2, scale**2) - 2 * inner(task.query, scale * prototypes)
-            distances += (prototypes**2).sum(-1)
+            distances += (prototypes**2).sum(-1)[None]
         else:
             distances = squared_distances(task.query, prototypes)
         return Scores(-distances / self.temperature, attention=attention if self.sample_attention else None)

@@ -1,0 +1,1 @@
+"""Reproducing a table of results, and measuring what a model costs."""

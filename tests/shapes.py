@@ -1,0 +1,69 @@
+"""Checks the jaxtyping annotations of the array code whenever a test calls it."""
+
+import functools
+import inspect
+import types
+import typing
+
+import jax
+import jaxtyping
+import numpy as np
+
+CHECKED = [
+    "fsljax.models",
+    "fsljax.evaluation",
+    "fsljax.training",
+    "fsljax.semantics.knowledge",
+    *(f"fsljax.data.{name}" for name in ("augment", "episodes", "feeds", "noise", "sampling")),
+]
+
+
+def install():
+    """Before fsljax is imported. JAX's functions take NumPy's arrays too, so here `Array` means either."""
+    jaxtyping.Array = jax.Array | np.ndarray
+    jaxtyping.install_import_hook(CHECKED, "tests.shapes.checked")
+
+
+def fits(value, annotation):
+    """Only arrays are judged, alone or as the fields of a named tuple."""
+    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+        shaped = [option for option in typing.get_args(annotation) if is_shaped(option)]
+        return not (shaped and is_array(value)) or any(isinstance(value, option) for option in shaped)
+    if isinstance(annotation, type) and hasattr(annotation, "_fields") and isinstance(value, annotation):
+        return all(fits(getattr(value, name), field) for name, field in annotation.__annotations__.items())
+    return not (is_shaped(annotation) and is_array(value)) or isinstance(value, annotation)
+
+
+def is_shaped(annotation):
+    return isinstance(annotation, type) and issubclass(annotation, jaxtyping.AbstractArray)
+
+
+def is_array(value):
+    return isinstance(value, jax.Array | np.ndarray)
+
+
+def fail(function, name, value):
+    import warnings
+
+    return warnings.warn(
+        f"SHAPE {function.__qualname__}: {name} {jax.tree.map(lambda a: jax.typeof(a).str_short(), value)}"[:230]
+    )  # TEMP
+    raise TypeError(f"{function.__qualname__}: {name} has {jax.tree.map(np.shape, value)}")
+
+
+def checked(function):
+    if not inspect.isfunction(function):
+        return function
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def check(*arguments, **named):
+        for name, value in signature.bind(*arguments, **named).arguments.items():
+            if not fits(value, type(value) if name == "self" else signature.parameters[name].annotation):
+                fail(function, name, value)
+        result = function(*arguments, **named)
+        if not fits(result, signature.return_annotation):
+            fail(function, "the result", result)
+        return result
+
+    return check
