@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-EXTRAS ?= tf,text,heic,test,lint
+EXTRAS ?= tf,heic,onnx,test,lint
 PINS ?=
 RUN = $(VENV)/bin/python -m
 
@@ -28,7 +28,7 @@ lint: install
 	$(RUN) mypy
 
 # PyTorch lives in an environment of its own.
-BENCH = VENV=.venv-bench EXTRAS=bench,text,test
+BENCH = VENV=.venv-bench EXTRAS=bench,test
 
 test-peers:
 	$(MAKE) test $(BENCH) ARGS='-m peers'
@@ -39,6 +39,6 @@ benchmark:
 
 # Colab's stack, the newest on Python 3.11, and the newest JAX. The first and the last have no TensorFlow.
 test-stacks:
-	$(MAKE) test VENV=.venv-colab PYTHON=python3.13 EXTRAS=text,test PINS='jax==0.7.2 flax==0.11.2 orbax-checkpoint==0.12.4'
+	$(MAKE) test VENV=.venv-colab PYTHON=python3.13 EXTRAS=test PINS='jax==0.7.2 flax==0.11.2 orbax-checkpoint==0.12.4'
 	$(MAKE) test VENV=.venv-311 PYTHON=python3.11 PINS='jax==0.10.2 flax==0.12.8'
-	$(MAKE) test VENV=.venv-newest PYTHON=python3.12 EXTRAS=text,test PINS='jax==0.11.2'
+	$(MAKE) test VENV=.venv-newest PYTHON=python3.12 EXTRAS=test PINS='jax==0.11.2'

@@ -1,4 +1,4 @@
-"""Paper 2, Table I: the main comparison. Run it once for each data set, with the same workdir.
+"""ASL, Table I: the main comparison. Run it once for each data set, with the same workdir.
 
 fsljax reproduce asl_table1 --config.data.root=CUB_200_2011_OR_SUN
 """

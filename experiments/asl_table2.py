@@ -1,4 +1,4 @@
-"""Paper 2, Table II: ASL plugged into three heads.
+"""ASL, Table II: ASL plugged into three heads.
 
 fsljax reproduce asl_table2 --config.data.root=CUB_200_2011
 """

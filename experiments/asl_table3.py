@@ -1,4 +1,4 @@
-"""Paper 2, Table III: the ablation.
+"""ASL, Table III: the ablation.
 
 fsljax reproduce asl_table3 --config.data.root=CUB_200_2011
 """

@@ -1,4 +1,4 @@
-"""Paper 2, Table IV: kernel sizes in the pyramid spatial attention.
+"""ASL, Table IV: kernel sizes in the pyramid spatial attention.
 
 fsljax reproduce asl_table4 --config.data.root=CUB_200_2011
 """

@@ -1,4 +1,4 @@
-"""Paper 2, Table V: the weight α of the attribute loss.
+"""ASL, Table V: the weight α of the attribute loss.
 
 fsljax reproduce asl_table5 --config.data.root=CUB_200_2011
 """

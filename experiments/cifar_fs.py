@@ -1,8 +1,8 @@
-"""Paper 1's recipe on CIFAR-FS, 5-way 5-shot. The images and GloVe download by themselves.
+"""Semantic attention's recipe on CIFAR-FS, 5-way 5-shot. The images and GloVe download by themselves.
 
     python -m fsljax.main --config=cifar_fs
 
-It needs the `tf` extra and a GPU or a TPU. Paper 1 has no figure for it, and it has not been run on the real data.
+It needs the `tf` extra and a GPU or a TPU. No figure is published, and it has not run on the real data.
 """
 
 from fsljax import recipes

@@ -1,9 +1,9 @@
-"""Paper 1's three stages with ResNet-12 on CIFAR-FS, shortened for a CPU. All rows share one pretraining.
+"""Semantic attention's stages with ResNet-12 on CIFAR-FS, shortened for a CPU. All rows share one pretraining.
 
     fsljax reproduce cifar_fs_stages                                  # downloads CIFAR-100, with the `tf` extra
     fsljax reproduce cifar_fs_stages --config.data.root=CIFAR100      # its class folders
 
-It needs the `text` extra, and about three hours of two fast cores. It has run only at a tiny size.
+We expect it to take three hours of two fast cores. It has run only at a tiny size.
 """
 
 from fsljax import recipes

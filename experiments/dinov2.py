@@ -2,7 +2,7 @@
 
     python -m fsljax.main --config=dinov2 --config.data.root=CLASS_FOLDERS --workdir=runs/mine
 
-It needs the `text` extra, 15 classes or more, and 10 images in each. DINOv2 has seen ImageNet, so its
+It needs 15 classes or more, and 10 images in each. DINOv2 has seen ImageNet, so its
 accuracy on the benchmarks is not comparable with the papers'.
 """
 

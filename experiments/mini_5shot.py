@@ -1,4 +1,4 @@
-"""Paper 1's Combined model with ResNet-12, 5-way 5-shot on miniImageNet.
+"""The Combined model with ResNet-12, 5-way 5-shot on miniImageNet.
 
     python -m fsljax.main --config=experiments/mini_5shot.py --config.data.root=MINIIMAGENET
 

@@ -1,4 +1,4 @@
-"""Paper 1's Combined head on a frozen Conv-4, 5-way 5-shot on miniImageNet. Sized for a CPU.
+"""The Combined head on a frozen Conv-4, 5-way 5-shot on miniImageNet. Sized for a CPU.
 
     python -m fsljax.main --config=experiments/mini_conv4.py --config.data.root=MINIIMAGENET \
         --config.model.init=CONV4.pth

@@ -1,4 +1,4 @@
-"""Paper 1, Table 1: the ablation. Run it once for each data set, with the same workdir.
+"""Semantic attention, Table 1: the ablation. Run it once for each data set, with the same workdir.
 
 fsljax reproduce table1 --config.data.root=MINIIMAGENET_OR_TIEREDIMAGENET
 """

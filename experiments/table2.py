@@ -1,4 +1,4 @@
-"""Paper 1, Table 2: with and without pretraining.
+"""Semantic attention, Table 2: with and without pretraining.
 
 fsljax reproduce table2 --config.data.root=MINIIMAGENET
 """

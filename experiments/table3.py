@@ -1,4 +1,4 @@
-"""Paper 1, Table 3: other methods on miniImageNet.
+"""Semantic attention, Table 3: other methods on miniImageNet.
 
 fsljax reproduce table3 --config.data.root=MINIIMAGENET
 """

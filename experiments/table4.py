@@ -1,4 +1,4 @@
-"""Paper 1, Table 4: other methods on tieredImageNet.
+"""Semantic attention, Table 4: other methods on tieredImageNet.
 
 fsljax reproduce table4 --config.data.root=TIEREDIMAGENET
 """

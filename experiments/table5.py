@@ -1,4 +1,4 @@
-"""Paper 1, Table 5: 10-way episodes, in training and in testing.
+"""Semantic attention, Table 5: 10-way episodes, in training and in testing.
 
 fsljax reproduce table5 --config.data.root=MINIIMAGENET
 """

@@ -1,4 +1,4 @@
-"""Paper 1, Table 6: 15-way episodes, in training and in testing.
+"""Semantic attention, Table 6: 15-way episodes, in training and in testing.
 
 fsljax reproduce table6 --config.data.root=MINIIMAGENET
 """

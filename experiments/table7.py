@@ -1,4 +1,4 @@
-"""Paper 1, Table 7: parameters and latency. It needs no data.
+"""Semantic attention, Table 7: parameters and latency. It needs no data.
 
 fsljax reproduce table7
 """

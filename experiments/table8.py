@@ -1,4 +1,4 @@
-"""Paper 1, Table 8: wrong labels in the support, in training and in testing.
+"""Semantic attention, Table 8: wrong labels in the support, in training and in testing.
 
 fsljax reproduce table8 --config.data.root=MINIIMAGENET
 """

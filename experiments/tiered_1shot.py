@@ -1,4 +1,4 @@
-"""Paper 1's Combined model with ResNet-12, 5-way 1-shot on tieredImageNet.
+"""The Combined model with ResNet-12, 5-way 1-shot on tieredImageNet.
 
     python -m fsljax.main --config=experiments/tiered_1shot.py --config.data.root=TIEREDIMAGENET
 

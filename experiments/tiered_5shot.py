@@ -1,4 +1,4 @@
-"""Paper 1's Combined model with ResNet-12, 5-way 5-shot on tieredImageNet.
+"""The Combined model with ResNet-12, 5-way 5-shot on tieredImageNet.
 
     python -m fsljax.main --config=experiments/tiered_5shot.py --config.data.root=TIEREDIMAGENET
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fsljax.classify.classifier import Classifier as Classifier
     from fsljax.classify.features import embed as embed
     from fsljax.classify.features import evaluate_features as evaluate_features
+    from fsljax.classify.scoring import score_classifier as score_classifier
     from fsljax.config.loading import load_config as load_config
     from fsljax.config.registering import register_backbone as register_backbone
     from fsljax.config.registering import register_head as register_head
@@ -42,6 +43,7 @@ _HOMES = {
     "register_backbone": "config.registering",
     "register_head": "config.registering",
     "run_experiment": "runs.experiment",
+    "score_classifier": "classify.scoring",
     "write_report": "reports.report",
 }
 __all__ = list(_HOMES)

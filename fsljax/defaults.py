@@ -250,8 +250,10 @@ def declared() -> dict[str, Setting]:
     """By dotted key, with those of every head and backbone that is registered."""
     found: dict[str, Setting] = {}
     for name, section in (_SETTINGS | own_settings()).items():
-        is_section = isinstance(section, dict)
-        found |= {f"{name}.{key}": setting for key, setting in section.items()} if is_section else {name: section}
+        if isinstance(section, dict):
+            found |= {f"{name}.{key}": setting for key, setting in section.items()}
+        else:
+            found[name] = section
     return found
 
 

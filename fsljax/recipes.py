@@ -37,18 +37,18 @@ def paper1(benchmark: str, shot: int) -> ConfigDict:
 
 
 def choose_alpha(config: ConfigDict, _benchmark: str) -> None:
-    """Lets validation choose α, as paper 1 does. That needs the head stage."""
+    """Lets validation choose α, as Baran and Cinbis do. That needs the head stage."""
     if config.head.epochs:
         config.model.alpha = alphas(config.episode.shot)
 
 
 def use_one_rate(config: ConfigDict, _benchmark: str) -> None:
-    """The head stage as paper 1's text has it: every layer at the full rate."""
+    """The head stage as Baran and Cinbis's text has it: every layer at the full rate."""
     config.head.update(attention_share=1.0, mixing_share=1.0)
 
 
 def from_scratch(config: ConfigDict, _benchmark: str) -> None:
-    """Paper 1's Table 2: as many joint epochs as the head and joint stages have together."""
+    """Baran and Cinbis's Table 2: as many joint epochs as the head and joint stages have together."""
     config.joint.epochs += config.head.epochs
     config.joint.milestones = _TENTHS
     config.head.epochs = 0

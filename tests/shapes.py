@@ -30,7 +30,8 @@ def fits(value, annotation):
         shaped = [option for option in typing.get_args(annotation) if is_shaped(option)]
         return not (shaped and is_array(value)) or any(isinstance(value, option) for option in shaped)
     if isinstance(annotation, type) and hasattr(annotation, "_fields") and isinstance(value, annotation):
-        return all(fits(getattr(value, name), field) for name, field in annotation.__annotations__.items())
+        with jaxtyping.jaxtyped("context"):  # Its fields must agree with each other, and not with the function's.
+            return all(fits(getattr(value, name), field) for name, field in annotation.__annotations__.items())
     return not (is_shaped(annotation) and is_array(value)) or isinstance(value, annotation)
 
 
@@ -43,11 +44,6 @@ def is_array(value):
 
 
 def fail(function, name, value):
-    import warnings
-
-    return warnings.warn(
-        f"SHAPE {function.__qualname__}: {name} {jax.tree.map(lambda a: jax.typeof(a).str_short(), value)}"[:230]
-    )  # TEMP
     raise TypeError(f"{function.__qualname__}: {name} has {jax.tree.map(np.shape, value)}")
 
 

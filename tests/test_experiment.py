@@ -102,7 +102,7 @@ def test_weights_that_do_not_fit_are_named(tiny_run, tmp_path):
     with pytest.raises(InputError, match=r"another shape: .*\(8,\) for \(4,\)"):
         run_experiment(tiny_config({"model.init": tiny_run, "model.widths": (8, 4)}), tmp_path / "run")
     other_head = UNTRAINED | {"model.init": tiny_run, "model.head": "proto"}
-    with pytest.raises(InputError, match=r"not in the model: params/head.*init_parts=backbone"):
+    with pytest.raises(InputError, match=r"not in the model: .*params/head.*init_parts=backbone"):
         run_experiment(tiny_config(other_head), tmp_path / "run")
     run_experiment(tiny_config(other_head | {"model.init_parts": "backbone"}), tmp_path / "run")
     assert all(

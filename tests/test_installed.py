@@ -33,7 +33,7 @@ def test_combined_beats_pn_in_the_installed_demo(tmp_path, origin, seed):
         f"--config.data.root=demo:{seed}",
         "--workdir=run",
     ]
-    env = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
+    env = {**os.environ, "PYTHONPATH": str(tmp_path / "site"), "XLA_FLAGS": ""}
     printed = subprocess.run(command, cwd=tmp_path, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout
     print(printed)
     assert all(word in printed for word in ("synthetic", "PN", "Combined"))

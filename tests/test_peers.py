@@ -109,4 +109,6 @@ def test_text_towers(name, random_clip):
     padding = {"padding": "max_length", "max_length": 64 if name else 77, "truncation": True}
     name = name or random_clip
     ids = transformers.AutoTokenizer.from_pretrained(name)(texts, **padding, return_tensors="pt")["input_ids"]
-    assert_close(encode(name, texts), transformers.AutoModel.from_pretrained(name).get_text_features(ids))
+    assert_close(
+        encode(name, texts, prompted=False), transformers.AutoModel.from_pretrained(name).get_text_features(ids)
+    )

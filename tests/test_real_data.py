@@ -103,7 +103,7 @@ def test_a_combined_run_classifies_folders(run, mini):
 @pytest.mark.hub
 def test_dinov2_predicts_and_audits(mini):
     files = {folder.name: sorted(folder.iterdir())[:20] for folder in sorted((mini / "test").iterdir())}
-    classifier = Classifier.fit({name: paths[:5] for name, paths in files.items()})
+    classifier = Classifier.fit({name: paths[:5] for name, paths in files.items()}, "dinov2")
     predictions = classifier.predict([path for paths in files.values() for path in paths[5:]])
     right = np.array([prediction.label for prediction in predictions]) == np.repeat(list(files), 15)
     error = calibration_error(np.array([prediction.probabilities[0] for prediction in predictions]), right)
@@ -112,7 +112,9 @@ def test_dinov2_predicts_and_audits(mini):
     flipped = random.permutation(400)[:80]
     labels[flipped] = (labels[flipped] + random.randint(1, 20, 80)) % 20
     paths = np.array([str(path) for paths in files.values() for path in paths])
-    audit = audit_labels(Classifier.fit({name: paths[labels == index].tolist() for index, name in enumerate(names)}))
+    audit = audit_labels(
+        Classifier.fit({name: paths[labels == index].tolist() for index, name in enumerate(names)}, "dinov2")
+    )
     doubts, wrong = (
         np.array([image.doubt for image in audit.images]),
         np.isin([image.path for image in audit.images], paths[flipped]),

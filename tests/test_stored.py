@@ -32,6 +32,7 @@ def test_a_stopped_run_resumes(stored, messages):
     assert_same_weights(stored / "stopped", stored / "finished", tolerance=1e-4)
 
 
+@pytest.mark.parametrize("stored", ["v1"], indirect=True)
 def test_a_stopped_run_keeps_its_defaults_under_a_command_that_now_has_others(stored):
     config = from_record(json.loads((stored / "stopped/run.json").read_text())["config"])
     defaults = flatten(default_config())

@@ -1,9 +1,10 @@
-"""Paper 1's ResNet-12 results on miniImageNet, in pieces that fit a borrowed GPU. Repeat it until it says Done.
+"""Semantic attention with ResNet-12 on miniImageNet, in pieces that fit a borrowed GPU. Repeat it until it says Done.
 
     python -m tools.reproduce_resnet12 --data MINIIMAGENET_OR_ARCHIVES... --vectors VECTORS.npy --conv4 CONV4.pth \
         --pretrain-minutes 8
 
-It needs neither TensorFlow nor a network. In order:
+It needs neither TensorFlow nor a network. A bare JAX machine may lack the wheels of ml-collections, loky,
+platformdirs and tensorboardX, so bring them. In order:
 
 1. The parity tests, bfloat16 against float32 on the pretrained Conv-4, and the time of a step.
 2. Pretraining, for the paper's 500 epochs or for as many as that time allows.

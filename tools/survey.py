@@ -52,9 +52,9 @@ COMMANDS = {
     "train": f"--config=mini_conv4 --workdir=RUN --config.data.root=data --config.semantics.path=vectors.npy {_SHORT}",
     "evaluate": "evaluate RUN --config.episode.way=20 --config.episode.shot=20",
     "report": "report RUN",
-    "fit": "fit --support=few --out=few.safetensors",
+    "fit": "fit --model=dinov2 --support=few --out=few.safetensors",
     "predict": "predict --classifier=few.safetensors --out=new.csv new",
-    "audit": "audit few --out=audit.csv",
+    "audit": "audit few --model=dinov2 --out=audit.csv",
 }
 
 

@@ -1,4 +1,4 @@
-"""Which labels to doubt, and which classes get confused."""
+"""Which labels to doubt, which images are copies or outliers, and which classes get confused."""
 
 import collections
 from typing import NamedTuple
@@ -6,24 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from fsljax.classify.classifier import Classifier
-from fsljax.data.images import Resize, decode_in_batches
-from fsljax.reports.pages import render_page
-
-_GALLERY_IMAGES = 300
-_THUMBNAIL = Resize(160)
+from fsljax.classify.outliers import outlier_chances
 
 
 class Doubt(NamedTuple):
     path: str
     label: str
     suggested: str
-    doubt: float  # The probability, judged by the other images, that the label is another.
+    doubt: float  # The probability, judged by the other images, that the label is another or none.
 
 
 class Audit(NamedTuple):
     images: list[Doubt]  # The most doubtful first.
     confusions: list[tuple[str, str, int]]  # Label, suggestion and count, the commonest first.
     unchecked: list[str]  # Classes with one image, which has nothing to be compared with. Its doubt is 0.
+    outliers: list[str]  # Images that are unlike their own class, and unlike the one that fits best.
+    copies: dict[str, str]  # For each copy or near copy, the first image like it.
 
 
 def audit_labels(classifier: Classifier) -> Audit:
@@ -32,22 +30,28 @@ def audit_labels(classifier: Classifier) -> Audit:
     >>> audit = fsljax.audit_labels(fsljax.Classifier.fit("photos"))
     >>> path, label, suggested, doubt = audit.images[0]
     """
-    classes, labels, (rows, logits) = classifier.classes, classifier.labels, classifier.held_out
-    others = classifier.probabilities(logits)
-    others[np.arange(len(rows)), labels[rows]] = 0  # Summed, and not taken from 1, to keep small doubts apart.
-    doubts, suggested = np.zeros(len(labels)), labels.copy()
-    doubts[rows], suggested[rows] = others.sum(1).clip(max=1), logits.argmax(1)
+    rule, classes, paths = classifier.rule, classifier.classes, classifier.support.paths
+    labels, others = rule.support.labels, rule.probabilities(rule.held_out)
+    suggested = np.where(rule.has_peers, others.argmax(1), labels)
+    others[np.arange(len(labels)), labels] = 0  # Summed, and not taken from 1, to keep small doubts apart.
+    outlying = outlier_chances(rule.support, suggested)
+    doubts = np.maximum(others.sum(1).clip(max=1), outlying * (outlying > 0.5)) * rule.has_peers
+
+    row_of = np.unique(classifier.stand_ins, return_inverse=True)[1]  # A copy is judged as its original is.
     images = [
-        Doubt(classifier.paths[at], classes[labels[at]], classes[suggested[at]], float(doubts[at]))
-        for at in np.argsort(-doubts, kind="stable")
+        Doubt(path, classes[labels[row]], classes[suggested[row]], float(doubts[row]))
+        for path, row in zip(paths, row_of, strict=True)
     ]
-    confused = collections.Counter((image.label, image.suggested) for image in images if image.label != image.suggested)
-    alone = [classes[number] for number in np.flatnonzero(np.bincount(labels) == 1)]
-    return Audit(images, [(*pair, count) for pair, count in confused.most_common()], alone)
-
-
-def gallery_page(audit: Audit, title: str, summary: list[str]) -> bytes:
-    shown = audit.images[:_GALLERY_IMAGES]
-    batches = decode_in_batches(lambda index: shown[index].path, len(shown), _THUMBNAIL)
-    pictures = list(zip(shown, (image for batch in batches for image in batch.pixels), strict=True))
-    return render_page("audit.html", title=title, summary=summary, audit=audit, pictures=pictures)
+    outliers = [path for path, row in zip(paths, row_of, strict=True) if outlying[row] > 0.5]
+    confused = collections.Counter(
+        (image.label, image.suggested)
+        for image, row in zip(images, row_of, strict=True)
+        if image.label != image.suggested and outlying[row] <= 0.5
+    )
+    return Audit(
+        sorted(images, key=lambda image: -image.doubt),
+        [(*pair, count) for pair, count in confused.most_common()],
+        [classes[number] for number in np.flatnonzero(rule.support.counts == 1)],
+        outliers,
+        {paths[row]: paths[first] for row, first in enumerate(classifier.support.originals[1]) if first != row},
+    )

@@ -13,15 +13,19 @@ def softmax(logits: Float[np.ndarray, "n way"]) -> Float[np.ndarray, "n way"]:
     return shifted / shifted.sum(-1, keepdims=True)
 
 
+def label_cost(logits: Float[np.ndarray, "n way"], labels: Int[np.ndarray, " n"]) -> float:
+    """The labels' negative log likelihood."""
+    given = softmax(logits)[np.arange(len(labels)), labels]
+    return -np.log((1 - _WRONG_LABELS) * given + _WRONG_LABELS / logits.shape[1]).sum()
+
+
 def fit_temperature(logits: Float[np.ndarray, "n way"], labels: Int[np.ndarray, " n"]) -> float:
     """The divisor of held-out logits that makes their labels likeliest. It is 1 if there are none."""
     if not len(labels):
         return 1.0
 
     def cost(log_temperature: float) -> float:
-        given = softmax(logits / np.exp(log_temperature))[np.arange(len(labels)), labels]
-        likelihoods = (1 - _WRONG_LABELS) * given + _WRONG_LABELS / logits.shape[1]
-        return _PULL * log_temperature**2 / 2 - np.log(likelihoods).sum()
+        return _PULL * log_temperature**2 / 2 + label_cost(logits / np.exp(log_temperature), labels)
 
     coarse = min(np.arange(-7, 7.1, 0.5), key=cost)
     return float(np.exp(min(coarse + np.arange(-0.4, 0.41, 0.05), key=cost)))

@@ -34,7 +34,7 @@ def embed(images: ImageLike | Iterable[ImageLike], model: str | Path | None = No
     features: list[np.ndarray] = []
     if not items:
         raise InputError("found no images to embed")
-    for batch in Encoder.load(model).embed(items):
+    for batch in Encoder.load(model or "dinov2").embed(items):
         for position, problem in batch.problems.items():
             raise unreadable(names[position], problem)
         features += batch.features.values()
@@ -60,7 +60,7 @@ def evaluate_features(
         features: an array with `labels`, or a file of both.
         head: one that needs no training. By default, proto.
         model: in its place, the head of a finished run.
-        semantics: for that head, a file of class vectors, vectors by class, or an array for the sorted classes.
+        semantics: for that head or gp: a file of class vectors, vectors by class, or an array for the sorted classes.
 
     >>> labels = np.arange(200) % 10
     >>> print(fsljax.evaluate_features(np.eye(10)[labels], labels, episodes=100))
@@ -74,12 +74,14 @@ def evaluate_features(
     encoder = Encoder.load(model, for_features=True) if model else Encoder(config, {})
     if not model and encoder.model.head.has_weights:
         raise InputError(f"the {head} head has to be trained: pass a run as model, or a head such as proto or cosine")
-    if not shot and not encoder.model.head.works_without_shots:
-        raise InputError("shot=0 classifies by name alone, which needs a run with the bayes head")
     given = gather_features(features if isinstance(features, str | Path) else (features, labels))
     shape, counts = EpisodeShape(way, shot, query), np.bincount(given.labels).astype(np.int32)
     shape.check("given", given.classes, counts)
     knowledge = encoder.describe(given.classes, Sources(as_source(semantics, given.classes)))
+    if not shot and not (
+        encoder.model.head.works_without_shots if encoder.has_own_head else knowledge.semantics is not None
+    ):
+        raise InputError("shot=0 classifies by name alone, which needs semantics, and the gp head or a run with bayes")
     drawn, feed = (
         sample_episodes(shape, counts, seed, TEST_STREAM, range(episodes)),
         make_feed(encoder.items_of(given.features)),

@@ -21,6 +21,8 @@ from fsljax.data.labels import read_labels
 from fsljax.data.pixels import as_seen
 from fsljax.defaults import path_keys
 
+NONE_OF_THESE = "none of these"
+
 ImageLike = str | os.PathLike | bytes | IO[bytes] | np.ndarray | Image.Image
 Labelled = str | Path | Mapping[str, Iterable[ImageLike]]
 
@@ -70,8 +72,10 @@ def _in_memory(image: Any, name: str) -> Encoded:
     return np.asarray(image)
 
 
-def gather_labelled(support: Labelled, labels: str | Path | None = None) -> tuple[dict[str, Named], Path | None]:
-    """The images by class, with the classes sorted, and the table that they were read from."""
+def gather_labelled(
+    support: Labelled, labels: str | Path | None = None, more_classes: Iterable[str] = ()
+) -> tuple[dict[str, Named], Path | None]:
+    """The images by class, with the classes sorted, and the table that they were read from. A class may have none."""
     table = local_path(labels) if labels else None
     if isinstance(support, Mapping):
         check_spellings(map(str, support), "the support has")
@@ -80,16 +84,16 @@ def gather_labelled(support: Labelled, labels: str | Path | None = None) -> tupl
         folder = local_path(support)
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder: name one with a subfolder of images for each class")
-        paths, table = read_labels(folder, table)
+        paths, table = read_labels(folder, table, may_be_empty=True)
         classes = {label: Named(sorted(files), [*sorted(files)]) for label, files in paths.items()}
         if not table:
             _check_folders(folder, list(classes))
-    if len(classes) < 2:
-        raise InputError(
-            f"found {len(classes)} classes, and at least two are needed: give a folder with a subfolder of images "
-            "for each class, or with a CSV that has the columns filename,label"
-        )
-    return dict(sorted(classes.items())), table
+        if not classes:
+            raise InputError(
+                f"found no classes in {folder}: give it a subfolder of images for each class, "
+                "or a CSV that has the columns filename,label"
+            )
+    return dict(sorted(({name: Named([], []) for name in more_classes} | classes).items())), table
 
 
 def _check_folders(folder: Path, classes: list[str]) -> None:

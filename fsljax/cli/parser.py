@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import argparse
+import csv
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -56,31 +57,65 @@ def make_parser() -> argparse.ArgumentParser:
     add("root", metavar="ROOT")
     add("--out", type=Path, help=f"a file, or - for standard output (default: {experiments.CONTACT_SHEET})")
 
-    def classifying(run: Any, out: str) -> Any:
+    _add_image_commands(command)
+    command(cache.cache)("--clear", action="store_true", help="remove every entry that no job is writing")
+    return parser
+
+
+def _add_image_commands(command: Any) -> None:
+    labelled = "one folder of images for each class, or a flat folder with a CSV of filename,label"
+    table, saved = "a table of filename,label, in place of the subfolders' names", "what `fsljax fit` saved"
+    answering = "give a class even to an image that is unlike all the labelled ones"
+
+    def writing(run: Any, out: str) -> Any:
         added = command(run)
         added("--out", type=Path, help=f"a file, or - for standard output (default: {out})")
-        added("--model", help="a run, or a pretrained backbone's name or folder (default: DINOv2-small)")
         added("--config", help="the config file that registers the model's head or backbone, if that is your own")
-        added("--labels", metavar="CSV", help="a table of filename,label, in place of the subfolders' names")
-        added("--names", metavar="CSV", help="for a semantic head: class with name or description")
+        return added
+
+    def fitting(run: Any, out: str, *, optional_support: bool = True) -> Any:
+        added = writing(run, out)
+        added("--support" if optional_support else "support", type=Path, metavar="DIR", help=labelled)
+        if optional_support:
+            added("--classes", type=_names, metavar="NAMES", help="classes that have no photo, as in cat,dog")
+        added("--model", help="a run, or a pretrained backbone's name or folder (default: dinov2+siglip)")
+        added(
+            "--head", choices=("run", "gp"), help="for a run: its own head, or the Gaussian process (default: chosen)"
+        )
+        added("--labels", metavar="CSV", help=table)
+        added("--names", metavar="CSV", help="class with name or description, in place of the labels' own words")
         added("--semantics", metavar="FILE", help="for a semantic head: class vectors, GloVe's file, or glove")
         added("--attributes", metavar="CSV", help="for a run that was trained on attributes: a row for each class")
         return added
 
-    labelled = "one folder of images for each class, or a flat folder with a CSV of filename,label"
-    add = classifying(images.predict, images.PREDICTIONS)
+    add = fitting(images.predict, images.PREDICTIONS)
     add("images", nargs="+", metavar="IMAGES_OR_FOLDERS")
-    add("--support", type=Path, metavar="DIR", help=labelled)
-    add("--classifier", type=Path, metavar="FILE", help="what `fsljax fit` saved, in place of --support")
+    add("--classifier", type=Path, metavar="FILE", help=f"{saved}, in place of --support")
+    add("--format", choices=("csv", "jsonl"), help="default: csv, unless --out ends in .jsonl")
     add("--top", type=_positive, default=1, metavar="K", help="also write the next likeliest labels")
     add("--threshold", type=float, default=0.0, metavar="P", help="below this probability, answer 'none of these'")
-    classifying(images.fit, images.CLASSIFIER)("--support", type=Path, required=True, metavar="DIR", help=labelled)
-    add = classifying(images.audit, images.AUDIT)
-    add("support", type=Path, metavar="DIR", help=labelled)
-    add("--gallery", type=Path, metavar="FILE", help="the page of pictures (default: beside --out, as .html)")
+    add("--always-answer", action="store_true", help=answering)
 
-    command(cache.cache)("--clear", action="store_true", help="remove every entry that no job is writing")
-    return parser
+    add = fitting(images.fit, images.CLASSIFIER)
+    add("--classifier", type=Path, metavar="OLD", help=f"{saved}, to add these photos or classes to")
+
+    add = fitting(images.audit, images.AUDIT, optional_support=False)
+    add("--gallery", type=Path, metavar="FILE", help="the page for reviewing (default: beside --out, as .html)")
+
+    add = writing(images.score, images.CONFUSION)
+    add("folder", type=Path, metavar="DIR", help=labelled)
+    add("--classifier", type=Path, required=True, metavar="FILE", help=saved)
+    add("--labels", metavar="CSV", help=table)
+    add("--always-answer", action="store_true", help=answering)
+
+    writing(images.export, images.EXPORT)("classifier", type=Path, metavar="CLASSIFIER", help=saved)
+
+
+def _names(text: str) -> list[str]:
+    """As a line of a CSV, so that a name in double quotes may hold a comma."""
+    return [
+        name.strip() for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row if name.strip()
+    ]
 
 
 def _positive(text: str) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from fsljax.base.progress import log
-from fsljax.config.catalog import NO_BACKBONE, head_entry
+from fsljax.config.catalog import NO_BACKBONE, backbone_entry, head_entry
 from fsljax.config.loading import flatten
 from fsljax.config.setting import Bears, as_tuple
 from fsljax.defaults import STAGES, declared
@@ -66,8 +66,9 @@ class Plan:
 
     @property
     def sources(self) -> Sources:
-        named = self.config.semantics
-        return Sources(as_tuple(named.path), as_tuple(named.encoder), named.names, self.config.attributes.path)
+        named, tower = self.config.semantics, backbone_entry(self.config.model).text_tower
+        encoders = named.encoder or (tower if self.head.needs_semantics and not named.path else "")
+        return Sources(as_tuple(named.path), as_tuple(encoders), named.names, self.config.attributes.path)
 
     def head_reads(self, key: str) -> bool:
         reads = head_entry(self.config.model.head).reads

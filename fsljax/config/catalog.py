@@ -41,6 +41,8 @@ class BackboneEntry:
         resize: how an image becomes its input, as `data.resize` names it or as `images.Method`'s fields.
         weights: gives its pretrained variables by flat name.
         has_widths: `model.widths` may replace its own.
+        views: the widths of the models whose features it joins, if it joins any.
+        text_tower: the model whose text vectors lie in the space of its features, or of their last view.
     """
 
     build: Callable[[ConfigDict], Backbone]
@@ -49,6 +51,8 @@ class BackboneEntry:
     resize: str | Mapping[str, Any] = "crop"
     weights: Callable[[], dict[str, Any]] | None = None
     has_widths: bool = False
+    views: tuple[int, ...] = ()
+    text_tower: str = ""
     settings: Mapping[str, Setting] = dataclasses.field(default_factory=dict)
     from_user: bool = False
 
@@ -99,12 +103,21 @@ def _bayes(config: ConfigDict) -> Head:
     return Bayes(**config.bayes)
 
 
+def _gp(config: ConfigDict) -> Head:
+    from fsljax.models.heads.gp import GaussianProcess
+
+    backbone = backbone_entry(config.model)
+    has_vectors = bool(backbone.text_tower or config.semantics.path or config.semantics.encoder)
+    return GaussianProcess(backbone.views, config.gp.names, has_vectors)
+
+
 def _relation(config: ConfigDict) -> Head:
     from fsljax.models.heads.relation import Relation
 
     return Relation()
 
 
+PROCESS_HEAD = "gp"  # What a classifier has, unless it comes from a run with another.
 HEADS = {
     "proto": _semantic("PN"),
     "am3": _semantic(prior="learned"),
@@ -120,6 +133,7 @@ HEADS = {
     "cosine": HeadEntry(_cosine),
     "median": HeadEntry(functools.partial(_robust, "median"), ("model.temperature",)),
     "similarity": HeadEntry(functools.partial(_robust, "similarity"), ("model.temperature",)),
+    PROCESS_HEAD: HeadEntry(_gp, settings={"names": Setting(True)}),
     "bayes": HeadEntry(
         _bayes,
         settings={
@@ -127,6 +141,7 @@ HEADS = {
             "neighbours": Setting(True),
             "covariances": Setting(True),
             "rounds": Setting(3, most=20),
+            "cautious": Setting(True, in_format_1=False),
         },
     ),
 }
@@ -157,7 +172,28 @@ def _pretrained(model: str, design: Mapping[str, Any]) -> BackboneEntry:
         return from_design(design)
 
     weights = functools.partial(pretrained.read_backbone, model, design)
-    return BackboneEntry(build, "mean", design["image_size"], design["resize"], weights)
+    tower = pretrained.at_revision(model, design) if design["family"] in pretrained.READ_TEXT else ""
+    return BackboneEntry(build, "mean", design["image_size"], design["resize"], weights, text_tower=tower)
+
+
+def _side_by_side(designs: Mapping[str, Mapping[str, Any]]) -> BackboneEntry:
+    """The last model gives the preprocessing and the text tower."""
+    entries = [_pretrained(model, design) for model, design in designs.items()]
+
+    def build(config: ConfigDict) -> Backbone:
+        from fsljax.models.pretrained import SideBySide
+
+        return SideBySide(parts=tuple(entry.build(config) for entry in entries))
+
+    def weights() -> dict[str, Any]:
+        return {
+            name.replace("/backbone/", f"/backbone/part_{index}/"): values
+            for index, (model, design) in enumerate(designs.items())
+            for name, values in pretrained.read_backbone(model, design).items()
+        }
+
+    views = tuple(design["transformer"]["width"] for design in designs.values())
+    return dataclasses.replace(entries[-1], build=build, weights=weights, views=views)
 
 
 NO_BACKBONE = "none"  # Where the data are features.
@@ -168,6 +204,9 @@ BACKBONES = {
         functools.partial(_resnet12, widths=(64, 128, 256, 512), dropout=0.0), "flatten", has_widths=True
     ),
     "dinov2": _pretrained(pretrained.DINOV2_SMALL, pretrained.DINOV2_SMALL_DESIGN),
+    "dinov2+siglip": _side_by_side(
+        {pretrained.DINOV2_SMALL: pretrained.DINOV2_SMALL_DESIGN, pretrained.SIGLIP_BASE: pretrained.SIGLIP_BASE_DESIGN}
+    ),
     NO_BACKBONE: BackboneEntry(_no_backbone),
 }
 

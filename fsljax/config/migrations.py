@@ -26,7 +26,7 @@ def settings_to_keep(config: ConfigDict, stored: ConfigDict, overridden: Iterabl
 
 def as_in_format_1(settings: Mapping[str, Any]) -> dict[str, Any]:
     """An identity without what format 1 lacked, where that changes nothing. Its hash then finds the same folders."""
-    unchanged = {"data.padding": 8, "asl.zero_attributes": False}
+    unchanged = {"data.padding": 8, "asl.zero_attributes": False, "bayes.cautious": False}
     return {key: value for key, value in settings.items() if key not in unchanged or unchanged[key] != value}
 
 

@@ -63,7 +63,7 @@ def _jitter(key: PRNGKeyArray, planes: Float[Array, "3 size size"]) -> Float[Arr
     """Brightness, contrast and saturation in random order: blends with black, mean grey and grey."""
     uniform = jax.random.uniform(key, (2, 3))
     for kind, factor in zip(jnp.argsort(uniform[0]), 1 + _JITTER * (2 * uniform[1] - 1), strict=True):
-        grey = sum(weight * plane for weight, plane in zip(_LUMA, planes, strict=True))
-        target = (kind == 1) * jnp.mean(grey) + (kind == 2) * grey[None]
+        grey = sum(weight * plane[None] for weight, plane in zip(_LUMA, planes, strict=True))
+        target = (kind == 1) * jnp.mean(grey) + (kind == 2) * grey
         planes = jnp.clip(factor * planes + (1 - factor) * target, 0, 255)
     return planes

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,8 +41,8 @@ class EpisodeShape:
 
 
 class Episodes(NamedTuple):
-    classes: Int[Array | np.ndarray, "*episodes way"]
-    rows: Int[Array | np.ndarray, "*episodes images"]  # The support and then the queries, each class by class.
+    classes: Int[Any, "*episodes way"]
+    rows: Int[Any, "*episodes images"]  # The support and then the queries, each class by class.
 
 
 def sample_episodes(shape: EpisodeShape, counts: np.ndarray, seed: int, stream: int, numbers: range) -> Episodes:

@@ -11,7 +11,7 @@ from fsljax.base.errors import InputError, listed
 from fsljax.base.progress import log
 from fsljax.data.finding import find_images, is_image_name
 from fsljax.data.source import loosely
-from fsljax.formats.delimited import MissingColumn, Row, Table, read_json_lines, read_table
+from fsljax.formats.delimited import MissingColumn, Row, Table, from_inert, read_json_lines, read_table
 
 FILE_COLUMNS = (
     "filename",
@@ -85,7 +85,7 @@ def read_entries(path: Path) -> tuple[Table, list[Entry]]:
     is_json = path.suffix.lower() == ".jsonl"
     table = read_json_lines(path) if is_json else read_table(path, FILE_COLUMNS, trailing_numbers=True)
     labels = _one_hot_labels(table) or table.column(*LABEL_COLUMNS)
-    entries = map(Entry, table.rows, table.column(*FILE_COLUMNS), labels)
+    entries = map(Entry, table.rows, table.column(*FILE_COLUMNS), map(from_inert, labels))
     return table, [entry for entry in entries if entry.label]
 
 

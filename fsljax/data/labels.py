@@ -15,6 +15,7 @@ from fsljax.formats.delimited import MissingColumn
 
 PREDICTIONS_HEADER = ("path", "label", "probability")
 AUDIT_HEADER = ("path", "label", "suggested", "doubt")
+JSON_SIGNATURE = b'"is_foreign": '  # Of predictions as JSON lines.
 
 _USUAL_STEMS = ("labels", "metadata", "_classes")
 _SPLIT_WORDS = "train|training|val|valid|validation|dev|eval|test|testing|base|novel|support|query"
@@ -32,7 +33,7 @@ def header_signature(header: tuple[str, ...]) -> bytes:
 
 def tables_in(folder: Path) -> list[Path]:
     """Those that may hold labels, which leaves out what `predict` and `audit` wrote."""
-    ours = [header_signature(header) for header in (PREDICTIONS_HEADER, AUDIT_HEADER)]
+    ours = [header_signature(PREDICTIONS_HEADER), header_signature(AUDIT_HEADER), JSON_SIGNATURE]
     files = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in TABLE_SUFFIXES]
     return [
         path
@@ -43,8 +44,11 @@ def tables_in(folder: Path) -> list[Path]:
     ]
 
 
-def read_labels(folder: Path, table: Path | None = None) -> LabelledFiles:
-    """A table in the folder wins over the subfolders, where it says something else than they do."""
+def read_labels(folder: Path, table: Path | None = None, *, may_be_empty: bool = False) -> LabelledFiles:
+    """A table in the folder wins over the subfolders, where it says something else than they do.
+
+    With `may_be_empty`, a subfolder that holds nothing at all is a class too.
+    """
     images, by_folder = Images(folder), {} if table else images_by_subfolder(folder)
     if not table:
         has_classes = len(by_folder) > 1
@@ -55,7 +59,10 @@ def read_labels(folder: Path, table: Path | None = None) -> LabelledFiles:
         classes = labelled_files(table, images)
         images.report_omitted((path for paths in classes.values() for path in paths), [table])
         return LabelledFiles(classes, table)
-    check_class_folders(folder, by_folder)
+    bare = [
+        name for name in by_folder if may_be_empty and all(is_clutter(path.name) for path in (folder / name).iterdir())
+    ]
+    check_class_folders(folder, {name: paths for name, paths in by_folder.items() if name not in bare})
     _check_not_splits(folder, list(by_folder))
     return LabelledFiles(by_folder, None)
 

@@ -30,8 +30,8 @@ _QUERY_ORDERS = 1021
 
 
 class Outcome(NamedTuple):
-    accuracies: Float[np.ndarray, " episodes"]
-    attention: Float[np.ndarray, "episodes way shot"] | None
+    accuracies: Float[Any, "*episodes"]
+    attention: Float[Any, "*episodes way shot"] | None
 
     @property
     def percent(self) -> float:

@@ -16,6 +16,7 @@ import numpy as np
 from fsljax.base.errors import InputError, listed, reading
 
 _MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _END = "\0"  # A last line that no table holds. A quote that is never closed swallows it.
 
 
@@ -183,10 +184,14 @@ def _with_named_columns(table: Table) -> Table:
 
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
     text = io.StringIO()
-    csv.writer(text).writerows([_as_inert(cell) for cell in row] for row in [header, *rows])
+    csv.writer(text).writerows([as_inert(cell) for cell in row] for row in [header, *rows])
     return text.getvalue().encode(errors="backslashreplace")
 
 
-def _as_inert(cell: object) -> object:
+def as_inert(cell: object) -> object:
     """Marks text that a spreadsheet would run as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+
+def from_inert(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell

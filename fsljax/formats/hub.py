@@ -9,6 +9,7 @@ from typing import Any
 import safetensors
 
 from fsljax.base.errors import InputError, reading
+from fsljax.base.progress import log
 
 # The models that the package and its manual name. An upload to the hub must not change anyone's results.
 _REVISIONS = {
@@ -43,6 +44,8 @@ def download(model: str, filename: str, otherwise: str = "Check the name and the
         if isinstance(held, str) and _is_whole(Path(held)):
             return Path(held)
         damaged = isinstance(held, str)
+        if not filename.endswith(".json"):
+            log.info(f"Downloading {filename} of {name} into {huggingface_hub.constants.HF_HUB_CACHE}")
         return Path(huggingface_hub.hf_hub_download(name, filename, revision=revision, force_download=damaged))
     except Exception as error:
         failure = f"could not download {filename} of {name} from Hugging Face"
@@ -53,6 +56,15 @@ def download(model: str, filename: str, otherwise: str = "Check the name and the
         kind = MissingFile if isinstance(error, EntryNotFoundError) else InputError
         cause = getattr(error, "strerror", None) or type(error).__name__
         raise kind(f"{failure} ({cause}). {otherwise}") from error
+
+
+def has_weights(model: str) -> bool:
+    """Whether the hub's cache holds them."""
+    import huggingface_hub
+
+    return isinstance(
+        huggingface_hub.try_to_load_from_cache(model, "model.safetensors", revision=_REVISIONS.get(model)), str
+    )
 
 
 def read_json(model: str, filename: str) -> Any:

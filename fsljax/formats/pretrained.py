@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fsljax.base.errors import InputError, listed
 from fsljax.formats.hub import MissingFile, download, pinned, read_json
 
@@ -11,6 +13,7 @@ Design = dict[str, Any]  # The family, its network's sizes, and how its images a
 
 _IMAGENET = {"pixel_mean": [0.485, 0.456, 0.406], "pixel_std": [0.229, 0.224, 0.225]}
 _BILINEAR, _BICUBIC = 2, 3  # As Pillow numbers them.
+READ_TEXT = ("siglip", "clip")  # The families that have a text tower.
 
 DINOV2_SMALL = "facebook/dinov2-small"
 DINOV2_SMALL_DESIGN: Design = {  # Stated here, because classifiers of format 1 hold only its name.
@@ -19,6 +22,17 @@ DINOV2_SMALL_DESIGN: Design = {  # Stated here, because classifiers of format 1 
     "image_size": 224,
     "resize": "dinov2",
     **_IMAGENET,
+}
+
+SIGLIP_BASE = "google/siglip-base-patch16-224"
+SIGLIP_BASE_DESIGN: Design = {
+    "family": "siglip",
+    "transformer": {"width": 768, "depth": 12, "heads": 12, "hidden": 3072, "patch": 16, "grid": 14}
+    | {"activation": "gelu_pytorch_tanh", "pools_by_attention": True},
+    "image_size": 224,
+    "resize": {"margin": 1, "squeezes": True, "resample": _BICUBIC},
+    "pixel_mean": [0.5] * 3,
+    "pixel_std": [0.5] * 3,
 }
 
 _TIMM_RESNETS = {  # Whether its blocks are bottlenecks, and how many each stage has.
@@ -161,15 +175,22 @@ def weights_file(model: str) -> Path:
     return download(model, "pytorch_model.bin", "It has no model.safetensors either: check the name and the network")
 
 
+def at_revision(name: str, design: Mapping[str, Any]) -> str:
+    return f"{name.partition('@')[0]}@{design['revision']}" if design.get("revision") else name
+
+
 def read_backbone(name: str, design: Mapping[str, Any]) -> dict[str, Any]:
     """The backbone's variables by flat name."""
     from fsljax.formats import transformers
 
-    model = f"{name.partition('@')[0]}@{design['revision']}" if design.get("revision") else name
-    path = weights_file(model)
+    path = weights_file(at_revision(name, design))
+    tensors = transformers.read_tensors(path, but="text_model.")
     try:
         if "resnet" in design:
-            return transformers.resnet_weights(transformers.read_tensors(path))
-        return transformers.vision_weights(transformers.read_tensors(path, but="text_model."), design["transformer"])
+            weights = transformers.resnet_weights(tensors)
+        else:
+            weights = transformers.vision_weights(tensors, design["transformer"])
     except (KeyError, ValueError) as error:
         raise InputError(f"the weights in {path} are not those that its config.json describes ({error})") from error
+    colours = {kind: (255 * np.array(design[f"pixel_{kind}"])).astype(np.float32) for kind in ("mean", "std")}
+    return weights | {f"constants/backbone/pixels/{kind}": values for kind, values in colours.items()}

@@ -120,7 +120,7 @@ class ResidualBlock(nn.Module):
 
     @nn.compact
     def __call__(self, maps: Maps, *, train: bool, step: Array | int = 0) -> Array:
-        def conv(maps: Maps, name: str, size: Literal[1, 3] = 3) -> Maps:
+        def conv(maps: Maps, name: str, size: Literal[1, 3] = 3) -> Array:
             return ConvNorm(self.features, size, kernel_init=he_normal_fan_out, name=name)(maps, train=train)
 
         residual = nn.leaky_relu(conv(maps, "conv1"), 0.1)

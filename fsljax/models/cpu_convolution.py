@@ -14,6 +14,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 Maps = Float[Array, "n height width channels"]
+Outputs = Float[Array, "n height width outputs"]
 Kernel = Float[Array, "size size inputs outputs"]
 
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # These keep float32 errors near 1e-5.
@@ -25,7 +26,7 @@ def is_thin(maps: Maps) -> bool:
     return maps.shape[-1] < _THIN_CHANNELS
 
 
-def convolve(maps: Maps, kernel: Kernel) -> Maps:
+def convolve(maps: Maps, kernel: Kernel) -> Outputs:
     """A 1×1 or 3×3 convolution that keeps the size."""
     size, _, _, outputs = kernel.shape
     if size == 3 and not is_thin(maps):
@@ -119,7 +120,7 @@ def _transformed_tiles(maps: Maps, matrix: np.ndarray, tile: int, border: int) -
 
 @jax.custom_vjp
 @jax.jit
-def _winograd(maps: Maps, kernel: Kernel) -> Maps:
+def _winograd(maps: Maps, kernel: Kernel) -> Outputs:
     _, height, width, _ = maps.shape
     inputs, outputs = kernel.shape[2:]
     tile, chunk_size = _plan(maps, outputs)
@@ -127,7 +128,7 @@ def _winograd(maps: Maps, kernel: Kernel) -> Maps:
     rows, columns = _tile_counts(maps, tile)
     weights = (to_kernels @ kernel.reshape(9, -1)).reshape(-1, inputs, outputs)
 
-    def convolve_chunk(chunk: Maps) -> Maps:
+    def convolve_chunk(chunk: Maps) -> Outputs:
         products = _transformed_tiles(chunk, to_inputs, tile, border=1) @ weights
         tiles = (to_outputs @ products.reshape(len(weights), -1)).reshape(tile, tile, -1, rows, columns, outputs)
         image = lax.optimization_barrier(tiles.transpose(2, 3, 0, 4, 1, 5))
@@ -137,12 +138,12 @@ def _winograd(maps: Maps, kernel: Kernel) -> Maps:
 
 
 @jax.jit
-def _kernel_gradient(maps: Maps, cotangent: Maps) -> Kernel:
+def _kernel_gradient(maps: Maps, cotangent: Outputs) -> Kernel:
     inputs, outputs = maps.shape[-1], cotangent.shape[-1]
     tile, chunk_size = _plan(maps, outputs)
     to_inputs, to_kernels, to_outputs = _transforms(tile)
 
-    def add_chunk(total: Array, chunk: tuple[Maps, Maps]) -> tuple[Array, None]:
+    def add_chunk(total: Array, chunk: tuple[Maps, Outputs]) -> tuple[Array, None]:
         left = _transformed_tiles(chunk[0], to_inputs, tile, border=1)
         right = _transformed_tiles(chunk[1], to_outputs.T, tile, border=0)
         return total + jnp.einsum("ati,ato->aio", left, right), None
@@ -152,7 +153,7 @@ def _kernel_gradient(maps: Maps, cotangent: Maps) -> Kernel:
     return (to_kernels.T @ total.reshape(len(total), -1)).reshape(3, 3, inputs, outputs)
 
 
-def _gradients(saved: tuple[Maps, Kernel], cotangent: Maps) -> tuple[Maps, Kernel]:
+def _gradients(saved: tuple[Maps, Kernel], cotangent: Outputs) -> tuple[Maps, Kernel]:
     maps, kernel = saved
     return _winograd(cotangent, kernel[::-1, ::-1].swapaxes(2, 3)), _kernel_gradient(maps, cotangent)
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from flax.core import FrozenDict
 from jax import lax
 from jaxtyping import Array
 
-from fsljax.models.backbones import BlockBackbone
+from fsljax.models.backbones import Backbone, BlockBackbone, Colour
 from fsljax.models.cpu_convolution import Maps
 from fsljax.models.layers import ConvNorm, Convolved, convolve, summarise
 from fsljax.models.transformer import VisionTransformer
@@ -48,6 +48,19 @@ class Transformer(Pretrained):
         return [VisionTransformer(dtype=self.dtype, **self.sizes)]
 
 
+class SideBySide(Backbone):
+    """The vectors of several transformers, joined. Each standardises the pixels in its own way."""
+
+    parts: tuple[Backbone, ...] = ()
+    pixel_mean: ClassVar[Colour] = (0, 0, 0)
+    pixel_std: ClassVar[Colour] = (1, 1, 1)
+
+    @nn.compact
+    def __call__(self, images: Maps, *, train: bool) -> Array:
+        parts = [part.copy(dtype=self.dtype, name=f"part_{index}") for index, part in enumerate(self.parts)]
+        return jnp.concatenate([part.maps(images, train=train) for part in parts], axis=-1)
+
+
 def _strided(maps: Maps, kernel: Array, *, stride: int, pool: bool) -> Convolved:
     """Padded on both sides alike, as in PyTorch."""
     if len(kernel) == 1:
@@ -62,7 +75,7 @@ def _strided(maps: Maps, kernel: Array, *, stride: int, pool: bool) -> Convolved
     return summarise(result, maps.dtype, pool=pool)
 
 
-def _conv(maps: Maps, name: str, features: int, size: int, stride: int, *, train: bool) -> Maps:
+def _conv(maps: Maps, name: str, features: int, size: int, stride: int, *, train: bool) -> Array:
     convolution = functools.partial(_strided, stride=stride)
     return ConvNorm(features, size, convolution=convolution, name=name)(maps, train=train)
 

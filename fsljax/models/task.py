@@ -28,7 +28,7 @@ class Task(NamedTuple):
     class_terms: Any = None  # The head's, if computed ahead. Clear them when you replace the semantics.
 
     @property
-    def flat_support(self) -> Shaped[Array, "way*shot *item"]:
+    def flat_support(self) -> Shaped[Array, "shots *item"]:
         return self.support.reshape(self.mask.size, *self.support.shape[2:])
 
     @property
@@ -67,8 +67,12 @@ def are_sound(logits: Float[Array, "queries way"]) -> Bool[Array, ""]:
     return (logits < jnp.inf).all() & (logits > -jnp.inf).any(-1).all()
 
 
+class UnsoundLogits(InputError):
+    """Some logit is NaN or infinite."""
+
+
 def unsound_logits(where: str) -> InputError:
-    return InputError(
+    return UnsoundLogits(
         f"the model's logits are NaN or infinite {where}, so there is no result: "
         "look for huge features or weights, or a division by zero in the head"
     )

@@ -1,4 +1,4 @@
-"""Learning curves, paper 1's Figures 3 and 4, paper 2's Figure 3, and contact sheets."""
+"""Learning curves, attention on shots, Grad-CAM, contact sheets and confusion matrices."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -16,6 +16,7 @@ Examples = Mapping[str, np.ndarray]
 
 _RIGHT, _WRONG = "#2a6fb0", "#e08a00"
 PNG_SIGNATURE = b"Software\0fsljax"
+_MOST_CONFUSED = 40
 _LINE_STYLES = ("-", "--", ":")
 
 
@@ -115,4 +116,34 @@ def contact_sheet(splits: Sequence[Split], classes: int = 4, images: int = 8) ->
         _label_row(row[0], f"{split.name}: {name_of(split.classes[label]).split(',')[0]}")
         for axes, index in zip(row, np.flatnonzero(split.labels == label), strict=False):
             axes.imshow(split.pixels[index])
+    return _png(figure)
+
+
+def confusion_and_calibration(
+    names: Sequence[str], counts: np.ndarray, confidences: np.ndarray, right: np.ndarray
+) -> bytes:
+    """A confusion matrix of up to 40 classes, those with the most errors, beside a reliability diagram."""
+    errors = counts.sum(0) + counts.sum(1) - 2 * counts.diagonal()
+    shown = np.sort(np.argsort(-errors, kind="stable")[:_MOST_CONFUSED])
+    shown = shown[(counts.sum(0) + counts.sum(1))[shown] > 0]
+    side = 2.5 + 0.25 * len(shown)
+    figure = Figure((side + 4.5, side), layout="constrained")
+    matrix, reliability = figure.subplots(1, 2, width_ratios=(side, 3.5))
+    shares = (counts / counts.sum(1, keepdims=True).clip(1))[np.ix_(shown, shown)]
+    matrix.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    for row, column in np.argwhere(shares):
+        colour = "white" if shares[row, column] > 0.6 else "black"
+        matrix.text(column, row, counts[shown[row], shown[column]], ha="center", va="center", fontsize=7, color=colour)
+    labels = [names[at][:30] for at in shown]
+    matrix.set_xticks(range(len(shown)), labels, rotation=90, fontsize=8, parse_math=False)
+    matrix.set_yticks(range(len(shown)), labels, fontsize=8, parse_math=False)
+    some = f"The {len(shown)} classes with the most errors" if len(names) > _MOST_CONFUSED else ""
+    matrix.set(xlabel="answer", ylabel="label", title=some)
+
+    bins = np.minimum((confidences * 10).astype(int), 9)
+    points = [(confidences[bins == at].mean(), right[bins == at].mean(), (bins == at).mean()) for at in np.unique(bins)]
+    reliability.plot((0, 1), (0, 1), color="grey", linewidth=1)
+    for confidence, accuracy, share in points:
+        reliability.scatter(confidence, accuracy, 10 + 400 * share, color=_RIGHT, clip_on=False)
+    reliability.set(xlabel="probability given (area: images)", ylabel="share right", xlim=(0, 1), ylim=(0, 1), aspect=1)
     return _png(figure)

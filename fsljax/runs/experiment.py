@@ -73,7 +73,8 @@ class Experiment:
         inherited = classes_seen_by(self.config.model.init)
         check_unseen(inputs, inherited, "the weights in model.init were")
         self._seen = sorted(inherited.union(inputs.dataset["train"].classes if self.stages else []))
-        if not (inputs.model.head.learns_by_steps or "head" in self.stages or "fitted" in nested(self._initial)):
+        is_fitted = inputs.model.head.has_weights and not inputs.model.head.learns_by_steps
+        if is_fitted and "head" not in self.stages and "fitted" not in nested(self._initial):
             raise InputError(f"the {self.config.model.head} head is fitted in the head stage: set head.epochs above 0")
 
         trains_on = [inputs.training_images(stage).content for stage in self.stages if stage != "head"]

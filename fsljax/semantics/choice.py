@@ -81,7 +81,7 @@ class Choice:
 def choose_for_run(
     needs: Needs, sources: Sources, own_attributes: Callable[[], Keyed] | None, conventions: Conventions
 ) -> Choice:
-    """A head takes vectors that are named, and attention takes attributes. Each stands in where the other is missing."""
+    """A head takes vectors that are named, and attention takes attributes. Each stands in for the other."""
     table = None
     vectors_stand_in = sources.names_vectors and not needs.semantics
     if needs.fields and sources.attributes:
@@ -104,8 +104,23 @@ class RunVectors(NamedTuple):
     kept: Mapping[str, Any]  # `classes`, and their rows of each field.
 
 
+def describe_by_tower(classes: Sequence[str], given: Sources, tower: str) -> Knowledge:
+    """Vectors in the space of the image features, with no run: those that are given, or else the text tower's."""
+    if given.attributes or (given.names and (given.paths or not tower)):
+        raise InputError(
+            "this model has no use for --names or --attributes: leave them out, or use a --model that reads names, "
+            "such as the default one"
+        )
+    if not (given.paths or tower):
+        return Knowledge()
+    sources = dataclasses.replace(given, encoders=() if given.paths else (tower,))
+    return Choice({"semantics": sources}, Conventions(literal=bool(given.paths))).knowledge(classes)
+
+
 def describe_new_classes(classes: Sequence[str], needs: Needs, given: Sources, run: RunVectors | None) -> Knowledge:
     """From what is given; else what the run knows of these very classes; else from their names, as the run did."""
+    if run is None and needs.fields:
+        raise InputError("a saved classifier cannot describe new classes to its run's head: pass that run as --model")
     if run is None or not needs.fields:
         if given.names_vectors or given.attributes:
             raise InputError(

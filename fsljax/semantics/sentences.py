@@ -14,11 +14,11 @@ from fsljax.base.files import cached, stamp
 from fsljax.base.progress import log
 from fsljax.formats.hub import MissingFile, download, pinned, read_json
 from fsljax.formats.pretrained import weights_file
-from fsljax.formats.tokenizer import import_tokenizers, tokenize
+from fsljax.formats.tokenizer import tokenize
 from fsljax.formats.transformers import read_tensors, transformer_layers
 from fsljax.models.transformer import TextEncoder
 from fsljax.models.variables import nested
-from fsljax.semantics.towers import TOWER_FAMILIES, encode_with_tower
+from fsljax.semantics.towers import TOWER_FAMILIES, as_caption, encode_with_tower
 
 _BATCH = 32
 _POOLING_FLAGS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}
@@ -31,11 +31,11 @@ def pinned_encoder(model: str) -> str:
 
 
 def encode(model: str, texts: Sequence[str], *, prompted: bool = True) -> np.ndarray:
-    """One vector a text. If `prompted`, the model's default prompt goes before each."""
-    import_tokenizers()  # Before any download.
+    """One vector a text. If `prompted`, each is put in the form that the model expects."""
     model = pinned_encoder(model)
     config = read_json(model, "config.json")
     if config.get("model_type") in TOWER_FAMILIES:
+        texts = list(map(as_caption, texts)) if prompted else texts
         options, compute = None, functools.partial(encode_with_tower, model, config, texts)
     else:
         settings, prompt = read_json(model, "sentence_bert_config.json"), _default_prompt(model) if prompted else ""
@@ -43,7 +43,7 @@ def encode(model: str, texts: Sequence[str], *, prompted: bool = True) -> np.nda
         compute = functools.partial(_encode_sentences, model, config, texts, *options)
 
     def build(folder: Path) -> None:
-        log.info(f"Encoding {len(texts)} class texts with {model}")
+        log.info(f"Encoding {len(texts)} class texts with {model.partition('@')[0]}")
         np.save(folder / "vectors.npy", compute())
 
     key = stamp([weights_file(model), download(model, "tokenizer.json")]), config, options, list(texts)

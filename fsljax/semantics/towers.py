@@ -1,6 +1,7 @@
 """Text vectors from the text towers of SigLIP and CLIP, in the space of their image features."""
 
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,6 +29,12 @@ TOWER_FAMILIES: dict[str, dict[str, Any]] = {
         "causal": True,
     },
 }
+
+
+def as_caption(name: str) -> str:
+    """These models learned from captions, and not from names such as `SeaLake` or `rolled-in_scale`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_-]+", " ", name).lower().strip(" .")
+    return f"a photo of {words}."
 
 
 def encode_with_tower(model: str, config: Mapping[str, Any], texts: Sequence[str]) -> np.ndarray:

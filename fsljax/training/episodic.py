@@ -22,6 +22,8 @@ from fsljax.training import step as steps
 from fsljax.training.optimizers import Recipe
 from fsljax.training.step import Batch, Loss, Prepare, Stage, accuracy_of, apply_in_training
 
+Tasks = Any  # A `Task` whose arrays have a leading axis of episodes.
+
 
 class EpisodicData(NamedTuple):
     split: Split
@@ -113,8 +115,8 @@ def episode_loss(
 
 
 def _embed_together(
-    model: FewShotModel, variables: Variables, tasks: Task, key: PRNGKeyArray, step: Array
-) -> tuple[Task, Variables]:
+    model: FewShotModel, variables: Variables, tasks: Tasks, key: PRNGKeyArray, step: Array
+) -> tuple[Tasks, Variables]:
     """Embeds a batch of tasks as one task with all of their classes, and parts them again."""
     joined = Task(*(part.reshape(-1, *part.shape[2:]) for part in (tasks.support, tasks.query, tasks.mask)))
     embedded, statistics = apply_in_training(model, variables, joined, key, step, "embed_task")

@@ -8,7 +8,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import numpy as np
@@ -19,6 +19,7 @@ from fsljax.base.errors import InputError
 from fsljax.base.hosts import from_each_host
 from fsljax.base.progress import log, progress
 from fsljax.data.feeds import Chunk
+from fsljax.models.task import UnsoundLogits
 from fsljax.models.variables import Variables
 from fsljax.training.checkpoints import restore_checkpoint, save_checkpoint
 from fsljax.training.optimizers import make_optimizer
@@ -128,20 +129,26 @@ class _Loop:
     def _accept(self, epoch: int, steps: int, state: State, totals: Array, finite: Array) -> None:
         stage, now = self.stage, self.now
         if not finite:
-            self._save()
-            raise InputError(
-                f"the {stage.name} stage diverged to NaN after step {now.step}, and its last good state is in "
-                f"{self.folder}: lower {stage.name}.learning_rate, and use another workdir"
-            )
+            self._stop_as_diverged()
         now.state, now.step = state, now.step + steps
         now.history[epoch, :, :2] += np.asarray(totals, np.float64) * (1, 100) / stage.steps_per_epoch
+
+    def _stop_as_diverged(self) -> NoReturn:
+        self._save()
+        raise InputError(
+            f"the {self.stage.name} stage diverged to NaN after step {self.now.step}, and its last good state is in "
+            f"{self.folder}: lower {self.stage.name}.learning_rate, and use another workdir"
+        )
 
     def _validate(self, epoch: int) -> None:
         now = self.now
         on_host = jax.device_get(now.state.variables)
         for index, row in enumerate(now.history[epoch]):
             variables = jax.tree.map(lambda leaf, index=index: leaf[index], on_host) if self.stacked else on_host
-            best_before, row[-1] = now.history[..., -1].max(), self.stage.validate(variables)
+            try:
+                best_before, row[-1] = now.history[..., -1].max(), self.stage.validate(variables)
+            except UnsoundLogits:
+                self._stop_as_diverged()
             if row[-1] > best_before:
                 now.best = variables
         now.validated = epoch + 1

@@ -136,7 +136,7 @@ def test_a_saved_classifier_holds_no_absolute_path(place, tiny_run):
     assert main(["fit", f"--support={place}/support", f"--model={place}/run"]) == 0
     facts = read_weights(Path("classifier.safetensors"))[1]["classifier"]
     assert '"/' not in facts and place.name not in facts and tiny_run.name not in facts
-    assert Classifier.load("classifier.safetensors").paths[0] == "<b>grün/000.png"
+    assert Classifier.load("classifier.safetensors").support.paths[0] == "<b>grün/000.png"
 
 
 def test_a_cache_that_cannot_be_written_stops_nothing(place, monkeypatch, messages):
@@ -169,7 +169,7 @@ def test_open_files_and_other_things_in_memory(place):
 def test_logits_that_are_not_numbers_are_an_error(place):
     classifier = Classifier.fit({"a": blots(0, 1), "b": blots(99, 1)}, "run")
     with pytest.raises(InputError, match="NaN or infinite"):
-        classifier.logits(np.full_like(classifier.features, np.nan))
+        classifier.judge(np.full_like(classifier.support.features, np.nan))
 
 
 SLOW_FIT = """

@@ -65,7 +65,7 @@ def test_a_run_on_features_serves_scripts_with_their_own_class_vectors(split_fil
     vectors = {str(label): VECTORS[label] for label in range(23, 30)}
     classifier = Classifier.fit((FEATURES[test][::4], LABELS[test][::4]), workdir, semantics=vectors)
     classifier.save(tmp_path / "c.safetensors")
-    predictions = Classifier.load(tmp_path / "c.safetensors").predict(FEATURES[test])
+    predictions = Classifier.load(tmp_path / "c.safetensors").predict(FEATURES[test], reject=False)
     assert np.mean([int(prediction.label) for prediction in predictions] == LABELS[test]) > 0.6
     with pytest.raises(InputError, match="features of shape"):
         classifier.predict(FEATURES[:, :3])

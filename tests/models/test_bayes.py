@@ -36,7 +36,7 @@ def scores(head, shot, spoil=lambda support: support):
 
 
 def accuracy(*arguments):
-    return (scores(*arguments).logits.argmax(-1) == LABELS).mean()
+    return (scores(*arguments).logits.argmax(-1) == LABELS[None]).mean()
 
 
 def swapped(support):

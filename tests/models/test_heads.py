@@ -89,7 +89,7 @@ def test_prototypical_network_on_known_values():
 
 
 def test_am3_mixes_by_its_predicted_alpha():
-    head, task = SemanticHead(prior="learned", temperature=1), random_task(item=(5,), scale=1)
+    head, task = SemanticHead(prior="learned", temperature=1), jax.device_get(random_task(item=(5,), scale=1))
     params = jax.device_get(head.init(jax.random.key(0), task, train=False)["params"])
 
     def two_layers(inputs, layers):
@@ -123,7 +123,10 @@ def test_relation_scores_concatenated_pairs(train):
             own = {kind: layers[name] for kind, layers in variables.items()}
             maps = jax.nn.relu(ConvNorm(4, bias=True, pool=True).apply(own, maps, train=train, mutable=True)[0])
         hidden, output = (variables["params"][name] for name in ("hidden", "output"))
-        return jax.nn.relu(maps[:, 0, 0] @ hidden["kernel"] + hidden["bias"]) @ output["kernel"] + output["bias"]
+        return (
+            jax.nn.relu(maps[:, 0, 0] @ hidden["kernel"] + hidden["bias"][None]) @ output["kernel"]
+            + output["bias"][None]
+        )
 
     logits = jax.jit(lambda variables: head.apply(variables, task, train=train, mutable=True)[0].logits)(variables)
     assert np.ptp(logits) > 1e-4

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from fsljax.models.layers import ConvNorm, DropBlock, convolve, max_pool
+from fsljax.models.layers import ConvNorm, DropBlock, convolve, like, max_pool
 
 
 def built_in(maps, kernel):
@@ -58,13 +58,14 @@ def test_conv_norm_equals_its_three_plain_steps(channels, pool, train, size):
     assert (params["scale"] < 0).any()
 
     def plain(params):
-        result = built_in(maps, params["kernel"]) + params["bias"]
+        result = built_in(maps, params["kernel"]) + like(params["bias"], maps)
         mean, variance, updated = stats["mean"], stats["variance"], stats
         if train:
             mean, variance = result.mean((0, 1, 2)), result.var((0, 1, 2))
             measured = {"mean": mean, "variance": result.var((0, 1, 2), ddof=1)}
             updated = jax.tree.map(lambda old, new: 0.9 * old + 0.1 * new, stats, measured)
-        result = (result - mean) / jnp.sqrt(variance + 1e-5) * params["scale"] + params["offset"]
+        gain = params["scale"] / jnp.sqrt(variance + 1e-5)
+        result = (result - like(mean, maps)) * like(gain, maps) + like(params["offset"], maps)
         window = (1, 2, 2, 1)
         return jax.lax.reduce_window(
             result, -jnp.inf, jax.lax.max, window, window, "VALID"

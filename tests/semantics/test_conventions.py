@@ -69,7 +69,7 @@ def test_later_tables_are_read_in_the_runs_units(tmp_path, classes, tiny_run):
     trained, support = np.load(run / "classes.npz")["semantics"], dict(zip("xy", demo_images().values(), strict=False))
     later = write(tmp_path / "later.csv", "xy", [[7, *row[::-1]] for row in 100 * VALUES], "id,c,b,a")
     np.testing.assert_allclose(
-        Classifier.fit(support, run, semantics=later).knowledge.semantics, trained[:2], atol=1e-6
+        Classifier.fit(support, run, semantics=later).support.knowledge.semantics, trained[:2], atol=1e-6
     )
 
     for factor in (1, 1e4):

@@ -33,7 +33,7 @@ from fsljax.training.step import State, compile_steps, image_steps_per_dispatch
 from tools.bench import work
 from tools.bench.work import CHECKED_STEPS, WAY, Timing, steady, timed
 
-PEERS_RECIPE = {"head.attention_share": 1.0, "model.alpha": 0.85}  # Paper 1's, to the letter.
+PEERS_RECIPE = {"head.attention_share": 1.0, "model.alpha": 0.85}  # Baran and Cinbis's, to the letter.
 
 
 def matmul_peak(folder: Path) -> Timing:

@@ -10,8 +10,9 @@ from fsljax.data.source import Source
 _ACCEPTED = (
     "Accepted: {train,val,test}/<class>/ or <class>/ folders of images, images beside a labels.csv, "
     "images/ with {train,val,test}.csv, "
-    "miniImageNet's and tieredImageNet's .pkl, .pickle and .npz files, CUB_200_2011, SUN Attribute, files of features, tfds:NAME "
-    "and demo. miniImageNet and tieredImageNet derive from ImageNet (image-net.org) and do not download by themselves: "
+    "miniImageNet's and tieredImageNet's .pkl, .pickle and .npz files, CUB_200_2011, SUN Attribute, "
+    "files of features, tfds:NAME and demo. "
+    "miniImageNet and tieredImageNet derive from ImageNet (image-net.org) and do not download by themselves: "
     "docs/data.md says where to get them"
 )
 _OPENERS = (cub.open_cub, sun.open_sun, pickled.open_pickled, folders.open_listed, folders.open_split_folders)

@@ -18,11 +18,16 @@ from fsljax.models.task import Scores, Task
 
 _NOISE_RATE, _NOISE_RATE_WEIGHT = 0.2, 2.0  # The guess that each episode's own estimate starts from, in images.
 _OUTLIERS_PER_WRONG_LABEL = 0.3
+_MISS_ALLOWED = 2.0  # Times what chance gives.
 
 
 class _Evidence(NamedTuple):
     total: Float[Array, "*batch way dim"]
     images: Float[Array, "*batch way 1"]
+
+    @classmethod
+    def of(cls, shares: Float[Array, "n way"], support: Float[Array, "n dim"]) -> "_Evidence":
+        return cls(inner(shares.T, support.T), shares.sum(0)[:, None])
 
     def posterior(self, prior: Float[Array, "way dim"], spread: Float[Array, " dim"]) -> tuple[Array, Array]:
         """The mean and the variance of a class's next image."""
@@ -39,12 +44,14 @@ class Bayes(FittedHead):
         neighbours: move the prediction toward training classes that look and read alike.
         covariances: borrow the shape of a class's scatter from those classes.
         rounds: of expectation-maximisation over wrong labels. 0 trusts every label.
+        cautious: lean less on the training classes where they are few, or unlike the support.
     """
 
     semantics: bool = True
     neighbours: bool = True
     covariances: bool = True
     rounds: int = 3
+    cautious: bool = True
 
     @property
     def needs_semantics(self) -> bool:
@@ -65,28 +72,35 @@ class Bayes(FittedHead):
             "tempering": not self.rounds,
         }
         zeroed = [name for names, is_off in off.items() if is_off for name in names.split()]
-        return bayes_fit.search(features, labels, semantics, score, zeroed)
+        return bayes_fit.search(features, labels, semantics, score, zeroed, cautious=self.cautious)
 
     def __call__(self, task: Task, *, train: bool) -> Scores:
         if self.is_initializing():
             return Scores(jnp.zeros((len(task.query), len(task.mask))))
-        fitted = Fitted(**self.variables["fitted"])
-        support, query = (
-            inner(unit(rows) - fitted.centre[None], fitted.axes) for rows in (task.flat_support, task.query)
-        )
-        kinship = _kinship(fitted, task.semantics if self.semantics else None, len(task.mask))
+        fitted, (way, shot) = Fitted(**self.variables["fitted"]), task.mask.shape
+        support, query = (inner(unit(x) - fitted.centre[None], fitted.axes) for x in (task.flat_support, task.query))
+        kinship = _kinship(fitted, task.semantics if self.semantics else None, way)
         prior = inner(kinship, fitted.regression)
 
-        given = jnp.repeat(jnp.eye(len(task.mask)), task.mask.shape[1], axis=0) * task.mask.reshape(-1, 1)
-        shares = _responsibilities(fitted, support, given, prior, self.rounds) if given.size else given
-        evidence = _Evidence(inner(shares.T, support.T), shares.sum(0)[:, None])
+        given = jnp.repeat(jnp.eye(way), shot, axis=0) * task.mask.reshape(-1, 1)
+        familiarity, shift = jnp.ones(()), jnp.zeros_like(prior[:1])
+        if self.cautious and shot:
+            familiarity, shift = _familiarity(fitted, _Evidence.of(given, support), prior)
+            spread = familiarity * fitted.spread + (1 - familiarity) * fitted.spread.mean()
+            fitted = fitted._replace(spread=spread, tempering=familiarity * fitted.tempering)
+            support, query, prior = support - shift, query - shift, familiarity * prior
+        shares = _responsibilities(fitted, support, given, prior, self.rounds) if shot else given
+        if self.cautious:  # Nothing speaks for a class's only image, so it would always be doubted.
+            shares = jnp.where((given * given.sum(0, keepdims=True)).sum(1, keepdims=True) > 1, shares, given)
+        evidence = _Evidence.of(shares, support)
 
         def likeness(prior: Array) -> Float[Array, "way base"]:
             return fitted.look_sharpness * inner(unit(evidence.posterior(prior, fitted.spread)[0]), unit(fitted.means))
 
         neighbours = inner(nn.softmax(likeness(prior) + fitted.name_sharpness * kinship), fitted.means.T)
-        prior += fitted.neighbour_share * (neighbours - prior)
-        logits = _log_densities(fitted, query, *evidence.posterior(prior, fitted.spread), nn.softmax(likeness(prior)))
+        prior += familiarity * fitted.neighbour_share * (neighbours - prior)
+        lenders = nn.softmax(familiarity * likeness(prior))
+        logits = _log_densities(fitted, query, *evidence.posterior(prior, fitted.spread), lenders)
         kept = (shares * given).sum(1).reshape(task.mask.shape)
         return Scores(logits, attention=kept / jnp.maximum(kept.sum(1, keepdims=True), 1e-12))
 
@@ -103,6 +117,16 @@ def _kinship(fitted: Fitted, semantics: Array | None, way: int) -> Float[Array, 
     return inner(unit(semantics - fitted.semantic_centre[None]), fitted.names)
 
 
+def _familiarity(fitted: Fitted, evidence: _Evidence, prior: Float[Array, "way dim"]) -> tuple[Array, Array]:
+    """1 if the classes lie where they are predicted, and near 0 if all miss alike. And the shift that undoes that."""
+    present, images = evidence.images > 0, jnp.maximum(evidence.images, 1)
+    miss = ((evidence.total / images - prior) * present).sum(0, keepdims=True) / present.sum().clip(min=1)
+    expected = ((fitted.spread[None] + 1 / images) * present).sum() / present.sum().clip(min=1) ** 2
+    familiarity = jnp.minimum(1, _MISS_ALLOWED * expected / ((miss**2).sum() + 1e-12)) ** 2
+    centre = (evidence.total / images).sum(0, keepdims=True) / present.sum().clip(min=1)
+    return familiarity, (1 - familiarity) * centre
+
+
 def _log_normal(points: Array, mean: Array | float, variance: Array) -> Array:
     return -0.5 * ((points - mean) ** 2 / variance + jnp.log(variance)).sum(-1)
 
@@ -114,7 +138,7 @@ def _responsibilities(
     shares, rate, present = given, jnp.asarray(_NOISE_RATE), given.sum(1, keepdims=True)
     as_outlier = _log_normal(support, 0, 1 + fitted.means.var(0, keepdims=True))[:, None]
     for _ in range(rounds):
-        evidence = _Evidence(inner(shares.T, support.T), shares.sum(0)[:, None])
+        evidence = _Evidence.of(shares, support)
 
         def without_itself(row: tuple[Array, Array], evidence: _Evidence = evidence) -> Float[Array, " way"]:
             image, share = row[0][None], row[1][:, None]

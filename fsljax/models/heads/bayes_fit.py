@@ -11,6 +11,7 @@ from fsljax.base.errors import InputError
 _MOST_WIDTH = 4096
 _MOST_IMAGES = 600  # Of a class.
 _BORROWED_AXES = 64
+_ENOUGH_CLASSES, _ENOUGH_IMAGES = 60, 250  # Training classes, and images of each, for the choices to stand as they are.
 
 # The search starts from the first value of each.
 _CHOICES = {
@@ -68,6 +69,23 @@ class _Statistics:
         self.semantic_centre, self.names = vectors.mean(0), _unit(vectors - vectors.mean(0))
         self.geometry = functools.lru_cache(maxsize=4)(self._geometry)
 
+    def tempered_choices(self) -> dict[str, tuple[float, ...]]:
+        """A few validation classes cannot show what a few training classes get wrong, so their numbers must."""
+        classes, dim = self.means.shape
+        images = sum(map(len, self.deviations))
+        enough_classes, enough_each = min(1, classes / _ENOUGH_CLASSES), min(1, images / classes / _ENOUGH_IMAGES)
+        shares = {
+            "name_trust": enough_classes**0.5,
+            "neighbour_share": enough_classes**2,
+            "borrowed_share": enough_each**2,
+            "tempering": min(1, images / (10 * dim)),  # A scatter from few images makes new ones seem mislabelled.
+        }
+        least = {"scatter_shrinkage": 4 * dim / (4 * dim + images)}
+        return {
+            name: tuple(dict.fromkeys(max(value * shares.get(name, 1), least.get(name, 0)) for value in values))
+            for name, values in _CHOICES.items()
+        }
+
     def _geometry(self, scatter_shrinkage: float, spread_shrinkage: float, ridge: float) -> tuple[np.ndarray, ...]:
         scales, directions = np.linalg.eigh(_shrunk(np.asarray(self.scatter), scatter_shrinkage))
         whitening = directions / np.sqrt(scales)
@@ -106,12 +124,15 @@ def search(
     semantics: np.ndarray | None,
     score: Callable[[dict], float],
     zeroed: Sequence[str] = (),
+    *,
+    cautious: bool = True,
 ) -> tuple[dict, dict[str, float]]:
     """Tries each setting's values in turn, and keeps what scores better. The `zeroed` ones stay 0."""
     statistics = _Statistics(features, labels, semantics)
-    settings = {name: 0.0 if name in zeroed else values[0] for name, values in _CHOICES.items()}
+    choices = statistics.tempered_choices() if cautious else _CHOICES
+    settings = {name: 0.0 if name in zeroed else values[0] for name, values in choices.items()}
     best = score(statistics.fitted(settings))
-    for name, values in _CHOICES.items():
+    for name, values in choices.items():
         for value in () if name in zeroed else values[1:]:
             if (tried := score(statistics.fitted(settings | {name: value}))) > best:
                 best, settings[name] = tried, value
