@@ -121,7 +121,8 @@ def _contradicts(path: Path, images: Images, folder_names: list[str]) -> bool:
 def _check_not_splits(folder: Path, names: list[str]) -> None:
     splits = [name for name in names if _SPLIT_NAME.fullmatch(loosely(name))]
     inner = [{loosely(below.name) for below in subfolders(folder / name)} for name in splits]
-    if len(splits) > 1 and (len(splits) == len(names) or sum(map(bool, inner)) > 1):
+    words = {name.rstrip("0123456789") for name in splits}  # `test1` and `test2` may well be classes.
+    if (len(words) > 1 and len(splits) == len(names)) or sum(map(bool, inner)) > 1:
         raise InputError(
             f"{listed(splits)} in {folder} look like splits, and not like classes: name one of them, such as "
             f"{folder / splits[0]}. If they are classes, list their images in a labels.csv of filename,label"
