@@ -1,6 +1,7 @@
 """The examples in the README, the docs and the notebook."""
 
 import doctest
+import functools
 import json
 import re
 import shlex
@@ -19,6 +20,11 @@ from fsljax.main import main
 from tests.helpers import ROOT, TINY, demo_images, flags, write_class_folders
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@functools.wraps(load_config)
+def load_tiny_config(name, overrides=None):
+    return load_config(name, TINY | (overrides or {}))
 
 
 def blocks(page, language):
@@ -41,9 +47,7 @@ def readers_folder(tmp_path, tiny_run, monkeypatch):
     shutil.copytree(tiny_run, tmp_path / "runs/demo")
     write_class_folders(tmp_path / "photos", demo_images(classes=2, each=2))
     write_class_folders(tmp_path / "new", demo_images(classes=1, each=1))
-    monkeypatch.setattr(
-        "fsljax.load_config", lambda name, overrides=None: load_config(name, TINY | (overrides or {})), raising=False
-    )
+    monkeypatch.setattr("fsljax.load_config", load_tiny_config, raising=False)
     before = dict(HEADS), dict(BACKBONES)
     yield
     for entries, earlier in zip((HEADS, BACKBONES), before, strict=True):
@@ -87,9 +91,7 @@ def test_links_lead_somewhere():
 
 def test_the_notebooks_offline_cells(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(
-        "fsljax.load_config", lambda name, overrides=None: load_config(name, TINY | (overrides or {})), raising=False
-    )
+    monkeypatch.setattr("fsljax.load_config", load_tiny_config, raising=False)
     namespace = {}
     for cell in json.loads((ROOT / "docs/fsljax.ipynb").read_text(encoding="utf-8"))["cells"]:
         if cell["cell_type"] == "code" and "online" not in cell["metadata"].get("tags", ()):

@@ -22,7 +22,7 @@ def test_every_import_is_declared():
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    declared = set(map(canonical, [*project["dependencies"], *extras["tf"], *extras["text"], *extras["heic"]]))
+    declared = set(map(canonical, [*project["dependencies"], *extras["tf"], *extras["onnx"], *extras["heic"]]))
     nodes = [node for path in ROOT.glob("fsljax/**/*.py") for node in ast.walk(ast.parse(path.read_bytes()))]
     modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     modules |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}

@@ -159,7 +159,8 @@ def test_open_files_and_other_things_in_memory(place):
             np.asarray(Image.open(path)),
         ]
         for form in forms:
-            assert [found[1:] for found in classifier.predict(form)] == [expected[1:]]
+            (found,) = classifier.predict(form)  # The path's features may come from a batch of another size.
+            assert (found.labels, found.probabilities) == (expected.labels, pytest.approx(expected.probabilities))
     with path.open() as file, pytest.raises(InputError, match="'rb'"):
         classifier.predict(file)
     with pytest.raises(InputError, match="is a NoneType"):

@@ -18,7 +18,8 @@ from fsljax.models.layers import ConvNorm
 from fsljax.models.task import Task
 
 MODELS = [
-    *({"model.head": head} for head in sorted(HEADS) if not HEADS[head].from_user),
+    *({"model.head": head} for head in sorted(HEADS) if not HEADS[head].from_user and head != "gp"),
+    {"model.head": "gp", "model.widths": (8, 7)},  # As wide as the class vectors.
     {"model.attention": "asl"},
     {"model.attention": "agam", "model.head": "proto"},
     {"model.attention": "asl", "model.head": "relation", "asl.every_block": True},

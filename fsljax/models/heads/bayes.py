@@ -78,6 +78,11 @@ class Bayes(FittedHead):
         if self.is_initializing():
             return Scores(jnp.zeros((len(task.query), len(task.mask))))
         fitted, (way, shot) = Fitted(**self.variables["fitted"]), task.mask.shape
+        if (width := task.query.shape[-1]) != len(fitted.centre):
+            raise InputError(
+                f"the head was fitted on features of width {len(fitted.centre)}, not {width}: "
+                "give those of the same backbone"
+            )
         support, query = (inner(unit(x) - fitted.centre[None], fitted.axes) for x in (task.flat_support, task.query))
         kinship = _kinship(fitted, task.semantics if self.semantics else None, way)
         prior = inner(kinship, fitted.regression)
