@@ -3,7 +3,7 @@
     fsljax reproduce cifar_fs_stages                                  # downloads CIFAR-100, with the `tf` extra
     fsljax reproduce cifar_fs_stages --config.data.root=CIFAR100      # its class folders
 
-We expect it to take three hours of two fast cores. It has run only at a tiny size.
+We expect it to take three hours of two fast cores. It has not run yet.
 """
 
 from fsljax import recipes
