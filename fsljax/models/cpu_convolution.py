@@ -19,7 +19,7 @@ Kernel = Float[Array, "size size inputs outputs"]
 
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # These keep float32 errors near 1e-5.
 _THIN_CHANNELS = 16
-_TILES_PER_CHUNK = 1000  # Tall enough for a fast product, small enough for the cache.
+_TILES_PER_CHUNK = 520  # Tall enough for a fast product, small enough for the cache.
 
 
 def is_thin(maps: Maps) -> bool:
@@ -118,44 +118,48 @@ def _transformed_tiles(maps: Maps, matrix: np.ndarray, tile: int, border: int) -
     return (matrix @ stacked.reshape(len(pixels), -1)).reshape(len(matrix), -1, channels)
 
 
+def _transformed_kernel(kernel: Kernel, tile: int) -> Float[Array, "area inputs outputs"]:
+    return (_transforms(tile)[1] @ kernel.reshape(9, -1)).reshape(-1, *kernel.shape[2:])
+
+
+def _as_maps(products: Float[Array, "area tiles outputs"], tile: int, like: Maps) -> Array:
+    """Transforms the products back, and lays the tiles out as maps of the size of `like`."""
+    (rows, columns), outputs = _tile_counts(like, tile), products.shape[-1]
+    flat = _transforms(tile)[2] @ products.reshape(len(products), -1)
+    image = lax.optimization_barrier(flat.reshape(tile, tile, -1, rows, columns, outputs).transpose(2, 3, 0, 4, 1, 5))
+    return image.reshape(-1, rows * tile, columns * tile, outputs)[:, : like.shape[1], : like.shape[2]]
+
+
 @jax.custom_vjp
 @jax.jit
 def _winograd(maps: Maps, kernel: Kernel) -> Outputs:
-    _, height, width, _ = maps.shape
-    inputs, outputs = kernel.shape[2:]
-    tile, chunk_size = _plan(maps, outputs)
-    to_inputs, to_kernels, to_outputs = _transforms(tile)
-    rows, columns = _tile_counts(maps, tile)
-    weights = (to_kernels @ kernel.reshape(9, -1)).reshape(-1, inputs, outputs)
+    tile, chunk_size = _plan(maps, kernel.shape[-1])
+    to_inputs, weights = _transforms(tile)[0], _transformed_kernel(kernel, tile)
 
     def convolve_chunk(chunk: Maps) -> Outputs:
-        products = _transformed_tiles(chunk, to_inputs, tile, border=1) @ weights
-        tiles = (to_outputs @ products.reshape(len(weights), -1)).reshape(tile, tile, -1, rows, columns, outputs)
-        image = lax.optimization_barrier(tiles.transpose(2, 3, 0, 4, 1, 5))
-        return image.reshape(-1, rows * tile, columns * tile, outputs)[:, :height, :width]
+        return _as_maps(_transformed_tiles(chunk, to_inputs, tile, border=1) @ weights, tile, chunk)
 
     return _joined(lax.map(convolve_chunk, _in_chunks(maps, chunk_size)), len(maps))
 
 
 @jax.jit
-def _kernel_gradient(maps: Maps, cotangent: Outputs) -> Kernel:
-    inputs, outputs = maps.shape[-1], cotangent.shape[-1]
-    tile, chunk_size = _plan(maps, outputs)
+def _gradients(saved: tuple[Maps, Kernel], cotangent: Outputs) -> tuple[Maps, Kernel]:
+    """Both are convolutions of the cotangent, so its tiles are cut and transformed once."""
+    maps, kernel = saved
+    tile, chunk_size = _plan(maps, kernel.shape[-1])
     to_inputs, to_kernels, to_outputs = _transforms(tile)
+    weights = _transformed_kernel(kernel[::-1, ::-1].swapaxes(2, 3), tile)
 
-    def add_chunk(total: Array, chunk: tuple[Maps, Outputs]) -> tuple[Array, None]:
-        left = _transformed_tiles(chunk[0], to_inputs, tile, border=1)
-        right = _transformed_tiles(chunk[1], to_outputs.T, tile, border=0)
-        return total + jnp.einsum("ati,ato->aio", left, right), None
+    def add_chunk(total: Array, chunk: tuple[Maps, Outputs]) -> tuple[Array, Maps]:
+        of_maps = _transformed_tiles(chunk[0], to_outputs.T, tile, border=0)
+        of_cotangent = _transformed_tiles(chunk[1], to_inputs, tile, border=1)
+        total += jnp.einsum("ati,ato->aio", of_maps, of_cotangent)
+        return total, _as_maps(of_cotangent @ weights, tile, chunk[0])
 
     chunks = _in_chunks(maps, chunk_size), _in_chunks(cotangent, chunk_size)
-    total, _ = lax.scan(add_chunk, jnp.zeros((len(to_inputs), inputs, outputs), maps.dtype), chunks)
-    return (to_kernels.T @ total.reshape(len(total), -1)).reshape(3, 3, inputs, outputs)
-
-
-def _gradients(saved: tuple[Maps, Kernel], cotangent: Outputs) -> tuple[Maps, Kernel]:
-    maps, kernel = saved
-    return _winograd(cotangent, kernel[::-1, ::-1].swapaxes(2, 3)), _kernel_gradient(maps, cotangent)
+    total, for_maps = lax.scan(add_chunk, jnp.zeros((len(to_inputs), *kernel.shape[2:]), maps.dtype), chunks)
+    flipped = (to_kernels.T @ total.reshape(len(total), -1)).reshape(kernel.shape)
+    return _joined(for_maps, len(maps)), flipped[::-1, ::-1]
 
 
 _winograd.defvjp(lambda maps, kernel: (_winograd(maps, kernel), (maps, kernel)), _gradients)
