@@ -21,9 +21,11 @@ if TYPE_CHECKING:
     from fsljax.models.heads.base import Head as Head
     from fsljax.models.task import Scores as Scores
     from fsljax.models.task import Task as Task
+    from fsljax.papers.sweep import run_sweep as run_sweep
     from fsljax.reports.report import write_report as write_report
     from fsljax.runs.experiment import run_experiment as run_experiment
     from fsljax.runs.testing import evaluate_run as evaluate_run
+    from fsljax.runs.testing import write_episodes as write_episodes
 
 # Imported on first use, so that `fsljax --help` and the decoding processes do not wait for JAX.
 _HOMES = {
@@ -43,7 +45,9 @@ _HOMES = {
     "register_backbone": "config.registering",
     "register_head": "config.registering",
     "run_experiment": "runs.experiment",
+    "run_sweep": "papers.sweep",
     "score_classifier": "classify.scoring",
+    "write_episodes": "runs.testing",
     "write_report": "reports.report",
 }
 __all__ = list(_HOMES)

@@ -19,6 +19,7 @@ PRETRAINING = TRAINING | Bears.PRETRAINING
 BACKBONE = PRETRAINING | Bears.COST
 ATTENTION = TRAINING | Bears.COST
 IMAGES = TEST | Bears.IMAGES
+EPISODES = TEST | Bears.EPISODES
 
 _LAST_SEED = 2**31 - 1
 
@@ -36,6 +37,8 @@ _READS_NAMES = Only(lambda run: run.sources.reads_names, "the vectors are given"
 _USES_TABLE = Only(lambda run: run.needs.attributes or not run.sources.names_vectors, "model.attention uses none")
 _HAS_INIT = Only(lambda run: run.config.model.init, "model.init is not set")
 _ON_EPISODES = Only(lambda run: run.trains_on_episodes, "no stage trains on episodes")
+_DRAWS_TEST = Only(lambda run: not run.config.eval.episodes_file, "eval.episodes_file gives the episodes")
+_DRAWS = Only(lambda run: not run.only_tests or _DRAWS_TEST.holds(run), _DRAWS_TEST.otherwise)
 _ASL = Only(lambda run: run.config.model.attention == "asl", "model.attention is not asl")
 _ASL_ATTRIBUTES = Only(lambda run: run.config.asl.attributes, "ASL runs without attributes")
 
@@ -80,11 +83,11 @@ _SETTINGS: dict[str, Any] = {
     ),
     "data": {
         # A folder of images, a file or folder of features, tfds:NAME, demo or demo:SEED.
-        "root": Setting("", INPUTS | TEST, is_path=True),
+        "root": Setting("", INPUTS | EPISODES, is_path=True),
         # Or a benchmark's name, a seed, test (all classes) or a CSV of class,split.
         "split": Setting(
             "auto",
-            INPUTS | IMAGES,
+            INPUTS | IMAGES | EPISODES,
             is_path=True,
             only=(Only(lambda run: run.config.data.root.partition(":")[0] != "demo", "the demo has a fixed split"),),
         ),
@@ -104,7 +107,7 @@ _SETTINGS: dict[str, Any] = {
         # Resized crops draw on a copy of up to this many times the image size.
         "crop_source": Setting(3.5, INPUTS, least=1, most=8, only=(_AUGMENTS, _RESIZES), in_format_1=1.5),
         "crop_to_boxes": Setting(False, INPUTS | IMAGES),  # CUB only: cut each bird out by its bounding box.
-        "images_per_class": Setting(0, PRETRAINING | IMAGES),  # 0 takes all.
+        "images_per_class": Setting(0, PRETRAINING | IMAGES | EPISODES),  # 0 takes all.
         "feed": Setting("auto", TEST, choices=("auto", "device", "tfdata")),
     },
     "semantics": {
@@ -173,9 +176,14 @@ _SETTINGS: dict[str, Any] = {
         "every_block": Setting(False, ATTENTION, only=(_ASL,)),
     },
     "episode": {
-        "way": Setting(5, TRAINING | TEST, least=2),
-        "shot": Setting(5, TRAINING | TEST),
-        "query": Setting(15, BACKBONE | TEST, least=1),
+        "way": Setting(5, TRAINING | EPISODES, least=2, only=(_DRAWS,)),
+        "shot": Setting(5, TRAINING | EPISODES, only=(_DRAWS,)),
+        "query": Setting(15, BACKBONE | EPISODES, least=1, only=(_DRAWS,)),
+        # In validation and test, each episode's way and each class's shots are drawn evenly up to these. 0 is fixed.
+        "most_way": Setting(0, TRAINING | EPISODES, only=(_DRAWS,)),
+        "most_shot": Setting(0, TRAINING | EPISODES, only=(_DRAWS,)),
+        # There, the classes' shares of the queries follow a Dirichlet of this concentration, usually 2. 0 is balanced.
+        "dirichlet": Setting(0.0, TRAINING | EPISODES, most=1e6, only=(_DRAWS,)),
         "train_way": Setting(0, only=(_ON_EPISODES,)),  # 0 trains at `way`.
         "per_step": Setting(1, least=1, only=(_ON_EPISODES,)),  # Over all devices together.
         # The backbone's batch norm spans a step's episodes, and not each alone.
@@ -188,11 +196,14 @@ _SETTINGS: dict[str, Any] = {
     },
     "noise": {
         "kind": Setting(
-            "none", TRAINING | TEST, choices=("none", "paper", "permuted", "symmetric", "paired", "outlier")
+            "none",
+            TRAINING | EPISODES,
+            choices=("none", "paper", "permuted", "symmetric", "paired", "outlier"),
+            only=(_DRAWS,),
         ),
         "rate": Setting(
             0.4,
-            TRAINING | TEST,
+            TRAINING | EPISODES,
             most=1,
             only=(Only(lambda run: run.config.noise.kind != "none", "noise.kind is none"),),
         ),
@@ -213,7 +224,7 @@ _SETTINGS: dict[str, Any] = {
     "head": _stage(
         "head",
         TRAINING,
-        Only(lambda run: run.head.learns_by_steps, "the head is fitted in closed form"),
+        Only(lambda run: run.head.learns_by_steps, "the head is fitted without gradient steps"),
         # Shares of the learning rate, for sample attention and for AM3's α. The paper has 1 for both.
         attention_share=Setting(
             0.1, most=1, only=_read_by_head("head.attention_share", "the head has no sample attention"), in_format_1=1.0
@@ -235,8 +246,10 @@ _SETTINGS: dict[str, Any] = {
     ),
     "validation": {"episodes": Setting(600, least=1)},
     "eval": {
-        "episodes": Setting(10_000, TEST, least=1),
-        "seed": Setting(0, TEST, most=_LAST_SEED),  # Of the test episodes, so that runs with other seeds share them.
+        "episodes": Setting(10_000, EPISODES, least=1, only=(_DRAWS_TEST,)),
+        # Of the test episodes, so that runs with other seeds share them.
+        "seed": Setting(0, EPISODES, most=_LAST_SEED, only=(_DRAWS_TEST,)),
+        "episodes_file": Setting("", EPISODES, is_path=True),  # Test on these, as `fsljax episodes` writes them.
         # A second head to train by the same recipe, and print beside the first.
         "baseline": Setting("", TEST, only=(Only(lambda run: not run.only_tests, "evaluate trains nothing"),)),
         "grad_cam": Setting(False, TEST, only=(_HAS_PIXELS,)),
@@ -280,7 +293,8 @@ def add_missing(config: ConfigDict) -> ConfigDict:
 def _field(setting: Setting) -> Any:
     if setting.default is None:
         return placeholder(int)
-    return FieldReference(setting.default, (type(setting.default), tuple)) if setting.several else setting.default
+    one = setting.default[0] if isinstance(setting.default, tuple) and setting.several else setting.default
+    return FieldReference(setting.default, (type(one), tuple)) if setting.several else setting.default
 
 
 def default_config() -> ConfigDict:

@@ -13,6 +13,7 @@ from fsljax.config.loading import with_overrides
 class Column:
     """
     Attributes:
+        benchmark: the data that it is meant for, or "" for any.
         settings: what defines the column. No override changes it.
         measure: `test` or `val` accuracy, the head's `parameters`, or `latency` or `head_latency`.
     """
@@ -49,6 +50,7 @@ class Table:
     columns: Sequence[Column]
     rows: Sequence[Row]
     note: str = ""
+    shows_validation: bool = False  # Beside each test accuracy.
 
 
 def cell_config(column: Column, row: Row, recipe: ConfigDict | None, overrides: Mapping[str, Any]) -> ConfigDict:

@@ -2,6 +2,7 @@ import logging
 import os
 import tarfile
 from pathlib import Path
+from unittest import mock
 
 import jax
 import pytest
@@ -17,6 +18,7 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 from fsljax import run_experiment  # noqa: E402 (after the line that instruments it)
 from fsljax.base.progress import log  # noqa: E402
+from fsljax.config import catalog  # noqa: E402
 from tests.helpers import tiny_config  # noqa: E402
 
 
@@ -37,6 +39,13 @@ def cache(tmp_path_factory):
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FSLJAX_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def own_heads():
+    """Forgets the heads and backbones that a test registers."""
+    with mock.patch.dict(catalog.HEADS), mock.patch.dict(catalog.BACKBONES):
+        yield
 
 
 @pytest.fixture

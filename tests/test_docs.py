@@ -13,7 +13,6 @@ import pytest
 import fsljax
 from fsljax import load_config
 from fsljax.cli.parser import make_parser, take_overrides
-from fsljax.config.catalog import BACKBONES, HEADS
 from fsljax.config.files import call_in_file
 from fsljax.config.loading import resolve, with_overrides
 from fsljax.main import main
@@ -41,18 +40,13 @@ def check_without_running(arguments):
 
 
 @pytest.fixture
-def readers_folder(tmp_path, tiny_run, monkeypatch):
+def readers_folder(tmp_path, tiny_run, monkeypatch, own_heads):
     """What the examples take for granted. Training is shortened."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(tiny_run, tmp_path / "runs/demo")
     write_class_folders(tmp_path / "photos", demo_images(classes=2, each=2))
     write_class_folders(tmp_path / "new", demo_images(classes=1, each=1))
     monkeypatch.setattr("fsljax.load_config", load_tiny_config, raising=False)
-    before = dict(HEADS), dict(BACKBONES)
-    yield
-    for entries, earlier in zip((HEADS, BACKBONES), before, strict=True):
-        entries.clear()
-        entries.update(earlier)
 
 
 @pytest.mark.hub
@@ -89,15 +83,16 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 
-def test_the_notebooks_offline_cells(tmp_path, monkeypatch):
+def test_the_notebooks_offline_cells(tmp_path, monkeypatch, own_heads):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("fsljax.load_config", load_tiny_config, raising=False)
-    namespace = {}
+    namespace = {"__name__": "__main__"}
     for cell in json.loads((ROOT / "docs/fsljax.ipynb").read_text(encoding="utf-8"))["cells"]:
         if cell["cell_type"] == "code" and "online" not in cell["metadata"].get("tags", ()):
             exec("".join(cell["source"]), namespace)
     assert namespace["results"]["test"]["episodes"] == 40
     assert len(namespace["predictions"]) == 12 and len(namespace["pictures"]) >= 2
+    assert [row[0] for row in namespace["table"].rows][1:] == ["model.head=projected", "model.head=bdcspn †"]
 
 
 def test_the_notebooks_first_cell_finds_the_clone_that_it_is_in(monkeypatch):

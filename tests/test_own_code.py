@@ -60,17 +60,13 @@ def squashed(maps):
 
 
 @pytest.fixture(autouse=True)
-def project(tmp_path, monkeypatch):
+def project(tmp_path, monkeypatch, own_heads):
     (tmp_path / "code").mkdir()
     (tmp_path / "code/mine.py").write_text(CONFIG)
     (tmp_path / "code/parts.py").write_text(PARTS)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path[:])
-    before = dict(catalog.HEADS), dict(catalog.BACKBONES)
-    yield tmp_path
-    for entries, earlier in zip((catalog.HEADS, catalog.BACKBONES), before, strict=True):
-        entries.clear()
-        entries.update(earlier)
+    return tmp_path
 
 
 def edit(path, old, new):

@@ -73,6 +73,16 @@ def test_bayesian_head(run):
         assert evaluate_run(workdir, overrides)["test"]["accuracy"] >= least
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("dirichlet", [0, 2])
+@pytest.mark.parametrize("shot", [1, 5])
+def test_the_transductive_bayesian_head_leads(run, shot, dirichlet):
+    protocol = {"episode.shot": shot, "episode.dirichlet": dirichlet, "eval.episodes": 2000}
+    heads = ("bayes_transductive", "bdcspn", "laplacianshot", "tim", "ptmap")
+    ours, *others = (run({"model.head": head, **protocol})[0]["test"]["accuracy"] for head in heads)
+    assert ours > max(others) + 2
+
+
 def test_saved_features_give_what_the_images_give(run, real_data, tmp_path):
     _, workdir = run({"model.head": "proto", "eval.episodes": 10})
     finished = load_run(workdir)

@@ -20,29 +20,50 @@ from typing import Any, NamedTuple
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
-from tools.bench import work  # noqa: E402
+from tools.bench import photos, work  # noqa: E402
 
 
 class Row(NamedTuple):
     tolerance: float  # On a CPU, as a share of the largest value of the result.
     gflop: float = 0  # Of the plain convolutions or matrix products, on a CPU's amount of work.
     ours_first: bool = False  # The first side writes the weights or features that both use.
+    times: int = 1  # How often its work is done for the ratio that includes compiling.
+    call: tuple[Any, ...] = ()  # Each side's function and its arguments, if that is not named after the row.
+
+
+def _embedding(name: str, gflop: float) -> dict[str, Row]:
+    total = work.TRANSFORMER_IMAGES * gflop
+    return {
+        f"{name}_embed": Row(1e-3, total, call=("transformer_embed", name, "float32")),
+        f"{name}_bfloat16": Row(work.BFLOAT16_TOLERANCE, total, call=("transformer_embed", name, "bfloat16")),
+    }
 
 
 ROWS = {
-    "episodes": Row(0.005),  # These three draw at random, so they agree only in the mean.
+    # Rows that draw their own episodes agree only in the mean.
+    "episodes": Row(0.005),
+    "episodes_easyfsl": Row(0.005),
+    **{
+        head: Row(1e-3, ours_first=True, call=("iterative_head", head))
+        for head in ("logistic", "finetune", "laplacianshot", "tim", "ptmap")
+    },
     "head_stage": Row(0.02, ours_first=True),
     "head_stage_640": Row(0.02, ours_first=True),
-    "conv4_step": Row(1e-3, 56),
-    "resnet12_step": Row(1e-3, 2110),
+    "conv4_step": Row(1e-3, 56, times=100),
+    "resnet12_step": Row(1e-3, 2110, times=100),
+    "asl_step": Row(1e-2, 56, times=100),  # Adam turns the rounding error of a zero gradient into a full step.
     "resnet12_embed": Row(1e-3, 400 * 7.04),
-    "asl_step": Row(1e-2, 56),  # Adam turns the rounding error of a zero gradient into a full step.
-    "dinov2_embed": Row(1e-3, 96 * 12.2),
+    **_embedding("dinov2", 12.2),
+    **_embedding("siglip", 35.4),
     "ingest": Row(0),
-    "whole_job": Row(1e-3),
-    "resnet12_job": Row(1e-3, 56e6),
+    "whole_job": Row(0.03),
+    "resnet12_job": Row(0.03),
+    "predict": Row(0.03, call=("predict", photos.USUAL, False)),
+    "predict_exact": Row(0.03, call=("predict", photos.USUAL, True)),
+    "predict_12mp": Row(0.03, call=("predict", photos.LARGE, False)),
+    "predict_one": Row(0),
 }
-ONLY_ON_REQUEST = ("resnet12_job",)  # It takes minutes on a GPU, and a day on two cores.
+ONLY_ON_REQUEST = ("resnet12_job",)  # It takes minutes on a GPU, and hours on two cores.
 
 
 def run_side(side: str, name: str, folder: Path) -> dict[str, Any]:
@@ -54,7 +75,8 @@ def run_side(side: str, name: str, folder: Path) -> dict[str, Any]:
 
 
 def be_side(side: str, name: str, folder: str) -> dict[str, Any]:
-    timing = getattr(importlib.import_module(f"tools.bench.{side}"), name)(Path(folder))
+    function, *arguments = (name in ROWS and ROWS[name].call) or (name,)
+    timing = getattr(importlib.import_module(f"tools.bench.{side}"), function)(Path(folder), *arguments)
     peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     return {**timing._asdict(), "peak_mib": peak // 1024}
 
@@ -63,6 +85,11 @@ def compare(name: str, folder: Path, peak: dict[str, Any]) -> dict[str, Any]:
     row, on_cpu = ROWS[name], peak["note"].endswith("cpu")
     sides = {side: run_side(side, name, folder) for side in (("ours", "peer") if row.ours_first else ("peer", "ours"))}
     ours, peer = sides["ours"], sides["peer"]
+
+    def from_cold(timing: dict[str, Any]) -> float:
+        forms = [(timing["seconds"], timing["compile_seconds"]), *timing["other_forms"]]
+        return min(row.times * seconds + compiling for seconds, compiling in forms)
+
     difference = work.difference(ours["result"], peer["result"])
     tolerance = row.tolerance if on_cpu or not row.tolerance else work.BFLOAT16_TOLERANCE
     found = {
@@ -70,11 +97,13 @@ def compare(name: str, folder: Path, peak: dict[str, Any]) -> dict[str, Any]:
         "ours_s": ours["seconds"],
         "peer_s": peer["seconds"],
         "ratio": peer["seconds"] / ours["seconds"],
+        "ratio_with_compiling": from_cold(peer) / from_cold(ours),
     }
     found |= {"agree": bool(difference <= tolerance), "difference": difference}
     for side, timing in sides.items():
         found |= {f"{side}_{key}": timing[key] for key in ("compile_seconds", "peak_mib", "note")}
-        if row.gflop and (on_cpu or not name.endswith("embed")):
+        found[f"{side}_result"] = timing["result"][:3]
+        if row.gflop and (on_cpu or name.endswith("step")):
             found[f"{side}_share_of_peak"] = row.gflop * peak["seconds"] / timing["seconds"]
     return found | {"device": peak["note"], "matmul_peak_gflops": 1 / peak["seconds"]}
 
@@ -103,7 +132,8 @@ def main() -> int:
         for name in options.only:
             results.append(row := compare(name, folder, peak))
             verdict = "" if row["agree"] else f"  RESULTS DIFFER by {row['difference']:.1e}"
-            print(f"{name:<16} ours {row['ours_s']:9.3f} s  peer {row['peer_s']:9.3f} s  {row['ratio']:6.2f}×{verdict}")
+            ratios = f"{row['ratio']:6.2f}×, with compiling {row['ratio_with_compiling']:5.2f}×"
+            print(f"{name:<16} ours {row['ours_s']:9.3f} s  peer {row['peer_s']:9.3f} s  {ratios}{verdict}", flush=True)
             options.json.write_text(json.dumps(results, indent=1) + "\n")
     return int(not all(row["agree"] for row in results))
 

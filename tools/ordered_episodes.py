@@ -16,6 +16,7 @@ from fsljax.base.files import read_record
 from fsljax.base.workdirs import RESULTS_FILE
 from fsljax.data.episodes import Episodes, EpisodeShape
 from fsljax.data.feeds import make_feed
+from fsljax.data.protocols import Group
 from fsljax.evaluation.embedding import embed_split
 from fsljax.evaluation.episodes import score_episodes
 from fsljax.evaluation.intervals import Estimate, estimate
@@ -36,8 +37,8 @@ def score_in_order(workdir: Path, count: int) -> Estimate:
     inputs = Inputs(run.config, Conventions.from_record(run.record))
     model, split, shape = inputs.model, inputs.dataset["test"], inputs.test_shape
     feed = make_feed(embed_split(model, run.variables, split, keep=True))
-    episodes = ordered_episodes(shape, split.counts, count)
-    return estimate(score_episodes(model, run.variables, shape, episodes, inputs.knowledge["test"], feed).accuracies)
+    episodes = Group.of(shape, ordered_episodes(shape, split.counts, count))
+    return estimate(score_episodes(model, run.variables, episodes, inputs.knowledge["test"], feed).accuracies)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ platformdirs and tensorboardX, so bring them. In order:
 
 1. The parity tests, bfloat16 against float32 on the pretrained Conv-4, and the time of a step.
 2. Pretraining, for the paper's 500 epochs or for as many as that time allows.
-3. The head stage of Tables 1 and 8, and the Bayesian head.
+3. The head stage of Tables 1 and 8, and of every other head on balanced queries.
 4. The whole recipe for Combined, at 5-shot and 1-shot.
 
 Steps 3 and 4 start from WORKDIR/backbone, which holds the pretrained backbone in half precision and in small shards:
@@ -131,7 +131,8 @@ def main() -> None:
         start = f"model.init={backbone}", f"semantics.path={options.vectors.resolve()}"
         for table in ("table1", "table8"):
             piece.fsljax(table, ["reproduce", table, *overrides], *start, "joint.epochs=0", folder="tables")
-        piece.fsljax("bayes_1shot", ["--config=mini_1shot", *overrides], *start, "model.head=bayes")
+        baselines = ["reproduce", "baselines", "--config=mini_5shot", "--columns=even", *overrides]
+        piece.fsljax("baselines", baselines, *start, "joint.epochs=0", folder="tables")
         for name in ("mini_5shot", "mini_1shot"):
             piece.fsljax(name, [f"--config={name}", *overrides], *start)
     finally:

@@ -75,7 +75,7 @@ def _work(name: str, opened: Inputs) -> tuple[Callable[[], Any], int]:
         if isinstance(model.head, FittedHead):
             variables = fit_head(opened, variables).variables
         count = 100 if model.attention or model.head.takes_maps else 2000
-        trial = Trial(split, opened.knowledge["test"], opened.test_shape, count, 0, opened.config.data.feed)
+        trial = Trial.for_validation(split, opened.knowledge["test"], opened.test_shape, count, opened.config.data.feed)
         embedded = trial.embed(model, variables, keep=True)
         return lambda: trial.score(model, variables, embedded).accuracies.mean(), count
     if name == "pretrain":

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Generator, Iterable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -28,6 +29,12 @@ def has_bfloat16() -> bool:
     """Whether it pays. NVIDIA's GPUs have it from compute capability 8, which a T4 and a V100 lack."""
     capability = str(getattr(jax.local_devices()[0], "compute_capability", ""))
     return not on_cpu() and capability.partition(".")[0] not in ("5", "6", "7")
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether it multiplies matrices twice as fast in it, as AMD's do from Zen 4. Only Linux is asked."""
+    described = Path("/proc/cpuinfo")
+    return on_cpu() and described.is_file() and "avx512_bf16" in described.read_text()
 
 
 def describe() -> str:

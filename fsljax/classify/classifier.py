@@ -88,6 +88,7 @@ class Classifier:
         semantics: Vectors = "",
         attributes: str | Path = "",
         head: str = "auto",
+        exact: bool = False,
         skip_unreadable: bool = False,
         extending: "Classifier | None" = None,
     ) -> "Classifier":
@@ -103,6 +104,7 @@ class Classifier:
             semantics: a file of class vectors, vectors by class, or GloVe, in place of the model's source.
             attributes: for a run trained on attributes, a table of them by class.
             head: for a run, `run` or `gp` settles whether its own head or the Gaussian process decides.
+            exact: for a pretrained backbone, decode every pixel and on a CPU compute in float32, which is slower.
             skip_unreadable: list unreadable images in `unreadable`, and do not raise.
             extending: a classifier whose model, images and classes the new one has too. It needs none of its files.
         """
@@ -121,7 +123,13 @@ class Classifier:
         if not new and (sources.names_vectors or sources.attributes):
             raise InputError("--names, --semantics and --attributes describe new classes, and there are none")
         for_features = given.features is not None
-        encoder = extending.encoder.with_run(model) if extending else Encoder.for_classifying(model, for_features)
+        encoder = (
+            extending.encoder.with_run(model)
+            if extending
+            else Encoder.for_classifying(model, for_features, exact=exact)
+        )
+        if exact and not encoder.exact:
+            raise InputError("the classifier was made without --exact, and new images must be read as its own were")
         knowledge = encoder.describe(new, sources) if new else Knowledge()
         if extending and new and (knowledge.semantics is None) != (extending.support.knowledge.semantics is None):
             raise InputError("give class vectors for the new classes if, and only if, the old ones have them")

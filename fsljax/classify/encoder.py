@@ -63,6 +63,9 @@ class Encoder:
     config: ConfigDict
     variables: Variables
     trained: RunVectors | None = None  # What its run knows of class vectors.
+    exact: bool = (
+        True  # If not, large JPEGs are decoded small, and a transformer multiplies in bfloat16 where that pays.
+    )
 
     @classmethod
     def load(cls, model: str | Path, *, for_features: bool = False) -> "Encoder":
@@ -80,16 +83,20 @@ class Encoder:
         return cls(config, nested(read_pretrained(entry, build_model(config).backbone)))
 
     @classmethod
-    def for_classifying(cls, model: str | Path | None, for_features: bool) -> "Encoder":
-        """A pretrained backbone sees the whole picture, since a user's subject may be anywhere in it."""
+    def for_classifying(cls, model: str | Path | None, for_features: bool, *, exact: bool = True) -> "Encoder":
+        """A pretrained backbone sees the whole picture, since a user's subject may be anywhere in it.
+
+        A run is always exact, as it was in training.
+        """
         if not (model or for_features) and (absent := [each for each in _DOWNLOADS if not has_weights(each)]):
             downloads = " and ".join(f"{name} ({_DOWNLOADS[name]} MB)" for name in absent)
             log.info(f"The first use downloads {downloads}. `--model {DINOV2_SMALL}` is the small, quick choice.")
         loaded = cls.load(model or (NO_BACKBONE if for_features else _DEFAULT_BACKBONE), for_features=for_features)
         method = loaded.resize.method
-        if loaded.trained or (method.squeezes and method.margin == 1):
+        if loaded.trained:
             return loaded
-        return cls(with_overrides(loaded.config, {"data.resize": "whole"}), loaded.variables)
+        whole = {} if method.squeezes and method.margin == 1 else {"data.resize": "whole"}
+        return cls(with_overrides(loaded.config, whole), loaded.variables, exact=exact)
 
     def with_run(self, model: str | Path | None) -> "Encoder":
         """A saved classifier's, with what its run knows of class vectors."""
@@ -138,16 +145,17 @@ class Encoder:
     @functools.cached_property
     def model(self) -> FewShotModel:
         devices.keep_compiled_programs()
-        return build_model(resolve(self.config))
+        is_rounded = not self.exact and backbone_entry(self.config.model).is_transformer and devices.cpu_has_bfloat16()
+        return build_model(resolve(with_overrides(self.config, {"model.precision": "bfloat16"} if is_rounded else {})))
 
     @functools.cached_property
     def _on_device(self) -> Variables:
-        return devices.replicate(backbone_of(self.variables))
+        return devices.replicate(self.model.backbone.for_inference(backbone_of(self.variables)))
 
     @functools.cached_property
     def _cache_path(self) -> Path:
         identity = embedding_identity(self.model, self.variables)
-        return cache_folder() / "images" / f"{digest(CACHE_VERSION, identity, self.resize)}.sqlite"
+        return cache_folder() / "images" / f"{digest(CACHE_VERSION, identity, self.resize, self.exact)}.sqlite"
 
     @functools.cached_property
     def resize(self) -> Resize:
@@ -189,7 +197,7 @@ class Encoder:
         """For each image its features, or why it is unreadable."""
         if not images:
             return
-        decoded = list(decode_in_batches(images.__getitem__, len(images), self.resize))
+        decoded = list(decode_in_batches(images.__getitem__, len(images), self.resize, exact=self.exact))
         problems = [batch.problems.get(index) for batch in decoded for index in range(len(batch.pixels))]
         pixels = np.concatenate([batch.pixels for batch in decoded])
         rows = (row for batch in embed_batches(self.model, self._on_device, pixels) for row in batch)

@@ -12,9 +12,10 @@ from fsljax.classify.encoder import Encoder, fitting_weights
 from fsljax.classify.given_features import gather_features
 from fsljax.classify.inputs import ImageLike, gather_images
 from fsljax.config.loading import resolve, with_overrides
-from fsljax.data.episodes import EpisodeShape, sample_episodes
+from fsljax.data.episodes import EpisodeShape
 from fsljax.data.feeds import make_feed
 from fsljax.data.images import unreadable
+from fsljax.data.protocols import draw_groups
 from fsljax.defaults import default_config
 from fsljax.evaluation.episodes import TEST_STREAM, score_episodes
 from fsljax.evaluation.intervals import Estimate, estimate
@@ -58,7 +59,7 @@ def evaluate_features(
 
     Args:
         features: an array with `labels`, or a file of both.
-        head: one that needs no training. By default, proto.
+        head: one that needs no training, at its first settings. By default, proto.
         model: in its place, the head of a finished run.
         semantics: for that head or gp: a file of class vectors, vectors by class, or an array for the sorted classes.
 
@@ -82,9 +83,7 @@ def evaluate_features(
         encoder.model.head.works_without_shots if encoder.has_own_head else knowledge.semantics is not None
     ):
         raise InputError("shot=0 classifies by name alone, which needs semantics, and the gp head or a run with bayes")
-    drawn, feed = (
-        sample_episodes(shape, counts, seed, TEST_STREAM, range(episodes)),
-        make_feed(encoder.items_of(given.features)),
-    )
+    (drawn,) = draw_groups(shape, counts, seed, TEST_STREAM, episodes)
+    feed = make_feed(encoder.items_of(given.features))
     with fitting_weights():
-        return estimate(score_episodes(encoder.model, encoder.variables, shape, drawn, knowledge, feed).accuracies)
+        return estimate(score_episodes(encoder.model, encoder.variables, drawn, knowledge, feed).accuracies)

@@ -84,7 +84,8 @@ class Rule:
 
     @property
     def _has_prior(self) -> bool:
-        return self.support.knowledge.semantics is not None and self.support.features.ndim == 2
+        is_inductive = not self.encoder.model.head.is_transductive
+        return self.support.knowledge.semantics is not None and self.support.features.ndim == 2 and is_inductive
 
     def _prior(self, features: np.ndarray) -> Float[np.ndarray, "n way"]:
         if not self._has_prior:
@@ -131,6 +132,8 @@ class Rule:
         counts, is_semantic = self.support.counts, self._has_prior and choice == "auto"
         obstacle = "the classes differ too much in size" if self._head.is_too_uneven else ""
         obstacle = obstacle if counts.all() else "a class has no image"
+        if self.encoder.model.head.is_transductive:
+            obstacle = "it is transductive, and an image's label would depend on the other images"
         if obstacle and choice == "run":
             raise InputError(f"the run's head cannot be used, because {obstacle}: leave out --head=run")
         if is_semantic and counts.min() == 1:

@@ -33,20 +33,21 @@ def encode(support: Support, stand_ins: np.ndarray, rule: Rule) -> bytes:
         "classes": support.classes,
         "paths": list(map(_relative, support.paths)),
         "config": _without_folders(rule.encoder.config.to_dict()),
+        "exact": rule.encoder.exact,
         **rule.decisions._asdict(),
     }
     return to_bytes(arrays, classifier=json.dumps(facts))
 
 
 def read(path: Path) -> tuple[Support, np.ndarray, Rule]:
-    """Format 1 had no process, and counted copies like any other image."""
+    """Format 1 had no process, was exact, and counted copies like any other image."""
     arrays, metadata = read_weights(path)
     if "classifier" not in metadata:
         raise InputError(f"{path} holds weights and not a classifier: make one with `fsljax fit`")
     with reading(path, "a classifier"):
         facts, images = json.loads(metadata["classifier"]), arrays.pop("support")
         known, process = Knowledge(**arrays.pop("known", {})), arrays.pop("process", None)
-        encoder = Encoder(from_record(facts["config"]), arrays)
+        encoder = Encoder(from_record(facts["config"]), arrays, exact=facts.get("exact", True))
         rows = images["labels"], images["features"], images.get("sketches", no_sketches(len(facts["paths"])))
         support = Support(facts["classes"], facts["paths"], *rows, known, encoder.views)
         stand_ins = images.get("stand_ins", np.arange(len(support.paths)))

@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -39,19 +40,38 @@ def make_parser() -> argparse.ArgumentParser:
     add("--config", required=True, help="a config file, or a shipped experiment such as demo")
     add("--workdir", type=Path, help="default: a folder under runs/, named after the config and its overrides")
 
-    add = command(experiments.evaluate, settings=True, hosts=True)
-    add("workdir", type=Path, metavar="RUN")
-    add("--config", help="the config file that registers the run's head or backbone, if that is your own")
+    def on_a_run(run: Any, *, hosts: bool = False) -> Any:
+        added = command(run, settings=True, hosts=hosts)
+        added("workdir", type=Path, metavar="RUN")
+        added("--config", help="the config file that registers the run's head or backbone, if that is your own")
+        return added
 
-    add = command(experiments.reproduce, settings=True, hosts=True)
-    add("table", metavar="TABLE", help="table1 to table8, asl_table1 to asl_table5, or a file with get_table()")
+    def making_a_table(run: Any) -> Any:
+        added = command(run, settings=True, hosts=True)
+        added("--workdir", type=Path, default=Path("runs/tables"), help="shared by all tables (default: %(default)s)")
+        added("--seeds", type=_positive, default=1, help="how many seeds to average")
+        return added
+
+    on_a_run(experiments.evaluate, hosts=True)
+    add = on_a_run(experiments.episodes)
+    add("--out", type=Path, required=True, metavar="FILE", help="a CSV, or - for standard output")
+
+    add = making_a_table(experiments.reproduce)
+    add(
+        "table",
+        metavar="TABLE",
+        help="table1 to table8, asl_table1 to asl_table5, baselines, or a file with get_table()",
+    )
     add("--config", help="an experiment whose recipe replaces the paper's, such as mini_conv4")
-    add("--workdir", type=Path, default=Path("runs/tables"), help="shared by all tables (default: %(default)s)")
-    add("--seeds", type=_positive, default=1, help="how many seeds to average")
     add("--columns", default="", help="run only the columns whose label contains this")
+
+    add = making_a_table(experiments.sweep)
+    add("--config", required=True, help="a config file, or a shipped experiment such as demo")
+    add("--over", type=_values, action="append", default=[], metavar="KEY=A,B", help="a setting's values; repeatable")
 
     add = command(experiments.report)
     add("folder", type=Path, metavar="DIR", help="the workdir of a run or of tables")
+    add("--maths", "--math", action="store_true", help="in LaTeX, keep a label's $...$ as a formula")
 
     add = command(experiments.inspect, settings=True)
     add("root", metavar="ROOT")
@@ -82,6 +102,7 @@ def _add_image_commands(command: Any) -> None:
         added(
             "--head", choices=("run", "gp"), help="for a run: its own head, or the Gaussian process (default: chosen)"
         )
+        added("--exact", action="store_true", help="decode every pixel, and on a CPU compute in float32 (slower)")
         added("--labels", metavar="CSV", help=table)
         added("--names", metavar="CSV", help="class with name or description, in place of the labels' own words")
         added("--semantics", metavar="FILE", help="for a semantic head: class vectors, GloVe's file, or glove")
@@ -116,6 +137,14 @@ def _names(text: str) -> list[str]:
     return [
         name.strip() for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row if name.strip()
     ]
+
+
+def _values(text: str) -> tuple[str, list[str]]:
+    """Commas part the values, except inside a tuple's brackets."""
+    key, _, listing = text.partition("=")
+    if not listing:
+        raise argparse.ArgumentTypeError(f"'{text}' has no values: write it as episode.shot=1,5")
+    return key, [value.strip() for value in re.split(r",(?![^()]*\))", listing)]
 
 
 def _positive(text: str) -> int:

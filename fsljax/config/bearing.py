@@ -12,7 +12,7 @@ from fsljax.config.loading import flatten
 from fsljax.config.setting import Bears, as_tuple
 from fsljax.defaults import STAGES, declared
 from fsljax.models.few_shot import FewShotModel
-from fsljax.models.heads.base import Head
+from fsljax.models.heads.base import FittedHead, Head
 from fsljax.semantics.choice import Needs, Sources
 
 _BACKBONE_CODE = "the backbone's code"
@@ -40,7 +40,7 @@ class Plan:
         learns_on_features = self.head.has_weights or (self.model.attention and self.model.has_fixed_features)
         possible = {
             "pretrain": not self.on_features,
-            "head": learns_on_features,
+            "head": learns_on_features or isinstance(self.head, FittedHead),
             # Under a fitted head a backbone that went on learning would leave the fit behind.
             "joint": self.head.learns_by_steps and (learns_on_features or not self.on_features),
         }

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import importlib
 import json
+import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -25,12 +27,14 @@ class HeadEntry:
     Attributes:
         reads: the shared settings that it uses. None, for a user's head, is any.
         settings: its own, which get a section under its name.
+        replaceable: a user's own head may take its name, since many have a baseline of their own.
     """
 
     build: Callable[[ConfigDict], Head]
     reads: tuple[str, ...] | None = ()
     settings: Mapping[str, Setting] = dataclasses.field(default_factory=dict)
     title: str = ""
+    replaceable: bool = False
     from_user: bool = False
 
 
@@ -53,16 +57,17 @@ class BackboneEntry:
     has_widths: bool = False
     views: tuple[int, ...] = ()
     text_tower: str = ""
+    is_transformer: bool = False
     settings: Mapping[str, Setting] = dataclasses.field(default_factory=dict)
     from_user: bool = False
 
 
 def _semantic(title: str = "", **switches: Any) -> HeadEntry:
     def build(config: ConfigDict) -> Head:
-        from fsljax.models.heads.semantic import SemanticHead
-
         shares = {key: config.head[key] for key in ("attention_share", "mixing_share")}
-        return SemanticHead(alpha=config.model.alpha, temperature=config.model.temperature, **shares, **switches)
+        return _head_class("semantic.SemanticHead")(
+            alpha=config.model.alpha, temperature=config.model.temperature, **shares, **switches
+        )
 
     used = {
         "model.temperature": True,
@@ -73,50 +78,49 @@ def _semantic(title: str = "", **switches: Any) -> HeadEntry:
     return HeadEntry(build, tuple(key for key, is_used in used.items() if is_used), title=title)
 
 
+def _head_class(place: str) -> Any:
+    file, name = place.split(".")
+    return getattr(importlib.import_module(f"fsljax.models.heads.{file}"), name)
+
+
 def _feat(config: ConfigDict) -> Head:
-    from fsljax.models.heads.feat import Feat
-
-    return Feat(temperature=config.model.temperature, **config.feat)
+    return _head_class("feat.Feat")(temperature=config.model.temperature, **config.feat)
 
 
-def _matching(config: ConfigDict) -> Head:
-    from fsljax.models.heads.matching import Matching
-
-    return Matching()
-
-
-def _cosine(config: ConfigDict) -> Head:
-    from fsljax.models.heads.cosine import Cosine
-
-    return Cosine()
+def _robust(kind: str) -> HeadEntry:
+    return HeadEntry(
+        lambda config: _head_class("robust.Robust")(kind, config.model.temperature), ("model.temperature",)
+    )
 
 
-def _robust(kind: Any, config: ConfigDict) -> Head:
-    from fsljax.models.heads.robust import Robust
+def _plain(place: str, *, replaceable: bool = False, **settings: Setting) -> dict[str, HeadEntry]:
+    """A head that is named after its file, and whose fields are its settings."""
+    name = place.partition(".")[0]
 
-    return Robust(kind, config.model.temperature)
+    def build(config: ConfigDict) -> Head:
+        return _head_class(place)(**config[name] if settings else {})
+
+    return {name: HeadEntry(build, settings=settings, replaceable=replaceable)}
 
 
-def _bayes(config: ConfigDict) -> Head:
-    from fsljax.models.heads.bayes import Bayes
-
-    return Bayes(**config.bayes)
+def _choice(*values: float, least: float = 0, most: float = math.inf) -> Setting:
+    """Validation chooses among these. The first stands where there is no head stage."""
+    return Setting(values, least=least, most=most, several=True)
 
 
 def _gp(config: ConfigDict) -> Head:
-    from fsljax.models.heads.gp import GaussianProcess
-
     backbone = backbone_entry(config.model)
     has_vectors = bool(backbone.text_tower or config.semantics.path or config.semantics.encoder)
-    return GaussianProcess(backbone.views, config.gp.names, has_vectors)
+    return _head_class("gp.GaussianProcess")(backbone.views, config.gp.names, has_vectors)
 
 
-def _relation(config: ConfigDict) -> Head:
-    from fsljax.models.heads.relation import Relation
-
-    return Relation()
-
-
+_baseline = functools.partial(_plain, replaceable=True)
+_OF_BAYES: dict[str, Any] = {
+    "semantics": Setting(True),
+    "neighbours": Setting(True),
+    "covariances": Setting(True),
+    "rounds": Setting(3, most=20),
+}
 PROCESS_HEAD = "gp"  # What a classifier has, unless it comes from a run with another.
 HEADS = {
     "proto": _semantic("PN"),
@@ -128,21 +132,44 @@ HEADS = {
     "feat": HeadEntry(
         _feat, ("model.temperature",), {"balance": Setting(0.1), "balance_temperature": Setting(32.0, least=1e-6)}
     ),
-    "matching": HeadEntry(_matching),
-    "relation": HeadEntry(_relation),
-    "cosine": HeadEntry(_cosine),
-    "median": HeadEntry(functools.partial(_robust, "median"), ("model.temperature",)),
-    "similarity": HeadEntry(functools.partial(_robust, "similarity"), ("model.temperature",)),
+    **_plain("matching.Matching"),
+    **_plain("relation.Relation"),
+    **_plain("cosine.Cosine"),
+    "median": _robust("median"),
+    "similarity": _robust("similarity"),
     PROCESS_HEAD: HeadEntry(_gp, settings={"names": Setting(True)}),
-    "bayes": HeadEntry(
-        _bayes,
-        settings={
-            "semantics": Setting(True),
-            "neighbours": Setting(True),
-            "covariances": Setting(True),
-            "rounds": Setting(3, most=20),
-            "cautious": Setting(True, in_format_1=False),
-        },
+    **_plain("bayes.Bayes", **_OF_BAYES, cautious=Setting(True, in_format_1=False)),
+    **_baseline("bayes_transductive.TransductiveBayes", **_OF_BAYES, cautious=Setting(True)),
+    **_baseline("simpleshot.SimpleShot", cosine=Setting(False)),
+    **_baseline("logistic.Logistic", c=_choice(1.0, 0.3, 3.0, 10.0, 30.0, least=1e-6), steps=Setting(40)),
+    **_baseline(
+        "finetune.Finetune", steps=Setting(200), learning_rate=_choice(1e-4, 1e-3), scale=_choice(1.0, 3.0, 10.0)
+    ),
+    **_baseline("ridge.Ridge", penalty=Setting(1.0, least=1e-6), scale=Setting(10.0, least=1e-6)),
+    **_baseline("frn.Frn", scaled=Setting(True)),
+    **_baseline("anil.Anil", steps=Setting(5), learning_rate=Setting(0.01)),
+    **_baseline("bdcspn.Bdcspn", sharpness=_choice(1.0, 3.0, 10.0)),
+    **_baseline(
+        "laplacianshot.LaplacianShot",
+        sharpness=_choice(1.0, 3.0, 10.0),
+        neighbours=Setting(2, least=1, most=20),
+        weight=_choice(0.7, 0.1, 0.3, 1.5),
+        steps=Setting(20),
+    ),
+    **_baseline(
+        "tim.Tim",
+        steps=Setting(50),
+        learning_rate=_choice(1e-4, 1e-3, 3e-3, 1e-2, 3e-2),
+        scale=_choice(10.0, 5.0, 15.0),
+        confidence=_choice(0.1, 0.5, 1.0),
+        balance=_choice(1.0, 0.0, 0.3, 3.0, 10.0),
+    ),
+    **_baseline(
+        "ptmap.PtMap",
+        power=_choice(0.5, 1.0, least=1e-6),
+        sharpness=_choice(10.0, 3.0, 5.0, 20.0),
+        learning_rate=_choice(0.2, 0.05, 0.4, most=1),
+        steps=Setting(10),
     ),
 }
 
@@ -173,7 +200,15 @@ def _pretrained(model: str, design: Mapping[str, Any]) -> BackboneEntry:
 
     weights = functools.partial(pretrained.read_backbone, model, design)
     tower = pretrained.at_revision(model, design) if design["family"] in pretrained.READ_TEXT else ""
-    return BackboneEntry(build, "mean", design["image_size"], design["resize"], weights, text_tower=tower)
+    return BackboneEntry(
+        build,
+        "mean",
+        design["image_size"],
+        design["resize"],
+        weights,
+        text_tower=tower,
+        is_transformer="transformer" in design,
+    )
 
 
 def _side_by_side(designs: Mapping[str, Mapping[str, Any]]) -> BackboneEntry:

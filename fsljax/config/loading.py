@@ -10,7 +10,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from fsljax.base.errors import InputError
-from fsljax.config.catalog import BACKBONES, NO_BACKBONE, backbone_entry, design_of, head_entry
+from fsljax.config.catalog import BACKBONES, HEADS, NO_BACKBONE, backbone_entry, design_of, head_entry
 from fsljax.config.files import call_in_file
 from fsljax.config.migrations import in_format_1
 from fsljax.config.setting import as_tuple
@@ -103,9 +103,18 @@ def resolve(config: ConfigDict, *, on_features: bool = False) -> ConfigDict:
         )
     if not config.asl.kernels or any(size % 2 != 1 for size in config.asl.kernels):
         raise InputError(f"asl.kernels={config.asl.kernels} must be odd sizes, such as (3,5)")
-    if config.episode.train_way == 1:
-        raise InputError("episode.train_way needs at least 2 classes, or 0 for episode.way")
+    _check_episodes(config.episode, config.noise.kind)
     return config
+
+
+def _check_episodes(episode: ConfigDict, noise: str) -> None:
+    if episode.train_way == 1:
+        raise InputError("episode.train_way needs at least 2 classes, or 0 for episode.way")
+    for key in ("way", "shot"):
+        if 0 < (most := episode[f"most_{key}"]) < episode[key]:
+            raise InputError(f"episode.most_{key}={most} is under episode.{key}={episode[key]}, which is the least")
+        if most > episode[key] and noise != "none":
+            raise InputError(f"label noise needs episodes of one size: set episode.most_{key}=0 or noise.kind=none")
 
 
 def to_record(config: ConfigDict) -> dict[str, Any]:
@@ -125,6 +134,9 @@ def from_record(record: Mapping[str, Any]) -> ConfigDict:
     """A stored config. Settings that were added since take the values that the run had in effect."""
     config = with_overrides(default_config(), in_format_1())
     known, stored = flatten(config), flatten(record)
+    head = stored.get("model.head", "")
+    if head in HEADS and HEADS[head].replaceable and HEADS[head].settings.keys() != record.get(head, {}).keys():
+        raise InputError(f"this {head} head is not the built-in one: pass the --config that registers it")
     with config.unlocked():  # Settings of the user's own.
         config.update(ConfigDict({key: value for key, value in record.items() if key not in config}))
         for key in stored.keys() - known.keys():

@@ -27,9 +27,15 @@ def settings_to_keep(config: ConfigDict, stored: ConfigDict, overridden: Iterabl
 def as_in_format_1(settings: Mapping[str, Any]) -> dict[str, Any]:
     """An identity without what format 1 lacked, where that changes nothing. Its hash then finds the same folders."""
     unchanged = {"data.padding": 8, "asl.zero_attributes": False, "bayes.cautious": False}
+    unchanged |= {"episode.most_way": 0, "episode.most_shot": 0, "episode.dirichlet": 0}
     return {key: value for key, value in settings.items() if key not in unchanged or unchanged[key] != value}
 
 
 def chosen_in(results: Mapping[str, Any]) -> dict[str, Any]:
     """What validation chose, in a run's results or a table's cell. Format 1 had only α."""
     return results.get("chosen", {"alpha": results["alpha"]} if results.get("alpha") not in (None, []) else {})
+
+
+def protocol_of(results: Mapping[str, Any]) -> str:
+    """How a test's episodes are described. Format 1 had only one way and shot."""
+    return results.get("protocol") or "{way}-way {shot}-shot".format(**results["config"]["episode"])

@@ -83,7 +83,7 @@ def _prepare(
     name: str, build: Any, settings: Mapping[str, Any] | None, entries: Mapping[str, HeadEntry | BackboneEntry]
 ) -> tuple[Callable[[ConfigDict], Any], dict[str, Setting]]:
     """The function that builds the module, and its settings."""
-    if name in entries and not entries[name].from_user:
+    if name in entries and not (entries[name].from_user or getattr(entries[name], "replaceable", False)):
         raise ValueError(f"'{name}' is built in: choose another name")
     is_class = isinstance(build, type)
     fields = {field.name: field.default for field in dataclasses.fields(build)} if is_class else {}

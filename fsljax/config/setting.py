@@ -18,6 +18,7 @@ class Bears(enum.Flag):
     INPUTS = enum.auto()  # What is read. Its content enters the run's identity, and the setting does not.
     TEST = enum.auto()  # `evaluate` may change it.
     IMAGES = enum.auto()  # The images as they are tested, which `inspect` shows.
+    EPISODES = enum.auto()  # Which episodes are tested. Runs that agree on these can be compared pair by pair.
     COST = enum.auto()  # The size of a model, and the time of an episode.
 
 

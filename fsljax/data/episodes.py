@@ -7,32 +7,42 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Int
 
 from fsljax.base.errors import InputError, listed
 from fsljax.data.noise import Noise
-from fsljax.data.sampling import distinct
+from fsljax.data.sampling import Key, child, children, distinct, key_of
 
 
 @dataclasses.dataclass(frozen=True)
 class EpisodeShape:
+    """defaults.py explains the fields. Only tests and validation vary, by the last three."""
+
     way: int = 5
     shot: int = 5
     query: int = 15
     noise: Noise = Noise()  # noqa: RUF009 (frozen)
+    most_way: int = 0
+    most_shot: int = 0
+    dirichlet: float = 0.0
+
+    @property
+    def largest(self) -> "EpisodeShape":
+        """The fixed shape from which all of these episodes can be cut."""
+        return EpisodeShape(max(self.way, self.most_way), max(self.shot, self.most_shot), self.query, self.noise)
 
     @property
     def images_per_class(self) -> int:
         return self.query + self.shot + self.noise.spare_images(self.way, self.shot)
 
     def check(self, split: str, classes: list[str], counts: np.ndarray) -> None:
-        if len(classes) < self.way:
+        if len(classes) < self.largest.way:
             raise InputError(
-                f"the {split} split has {len(classes)} classes, too few for {self.way}-way episodes: "
-                "lower episode.way or add classes"
+                f"the {split} split has {len(classes)} classes, too few for {self.largest.way}-way episodes: "
+                f"lower episode.{'most_way' if self.most_way else 'way'} or add classes"
             )
         self.noise.check(self.way, self.shot, len(classes))
-        needed = self.images_per_class
+        needed = self.largest.images_per_class
         if small := [f"{name} ({count})" for name, count in zip(classes, counts, strict=True) if count < needed]:
             raise InputError(
                 f"an episode needs {needed} images a class, and in the {split} split these have fewer: "
@@ -55,12 +65,13 @@ def sample_episodes(shape: EpisodeShape, counts: np.ndarray, seed: int, stream: 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _sample_many(shape: EpisodeShape, counts: Array, seed: Array, stream: Array, numbers: Array) -> Episodes:
-    key = jax.random.fold_in(jax.random.key(seed), stream)
-    return jax.vmap(lambda number: Episodes(*_sample(shape, counts, jax.random.fold_in(key, number))))(numbers)  # type: ignore[arg-type]
+    key = child(key_of(seed), stream)
+    classes, rows = jax.vmap(lambda number: _sample(shape, counts, child(key, number)))(numbers)
+    return Episodes(classes, rows.astype(jnp.int32))  # Even under jax_enable_x64.
 
 
-def _sample(shape: EpisodeShape, counts: Int[Array, " classes"], key: PRNGKeyArray) -> tuple[Array, Array]:
-    class_key, image_key, noise_key = jax.random.split(key, 3)
+def _sample(shape: EpisodeShape, counts: Int[Array, " classes"], key: Key) -> tuple[Array, Array]:
+    class_key, image_key, noise_key = children(key, 3)
     classes = distinct(class_key, shape.way, len(counts))
     starts = counts.cumsum() - counts
     rows = (starts[classes][None] + distinct(image_key, shape.images_per_class, counts[classes])).T

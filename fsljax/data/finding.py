@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from fsljax.base.errors import InputError, listed
+from fsljax.base.outputs import has_signature
 from fsljax.base.workdirs import holds_only_runs
 from fsljax.data.images import starts_as_image
 from fsljax.data.source import loosely
@@ -112,3 +113,12 @@ def check_spellings(labels: Iterable[str], owner: str) -> None:
                 "merge them, or give them names that differ"
             )
         spellings[key] = label
+
+
+def files_at_risk(out: Path, signature: bytes, inputs: Iterable[str]) -> list[Path]:
+    """The inputs, and unless `out` is new or our own, all the files below those that are folders."""
+    paths = [Path(name).expanduser() for name in inputs if name]
+    if not out.is_file() or has_signature(out, signature):
+        return paths
+    below = [file for path in paths if path.is_dir() for file in [*path.rglob("*"), *map(Path, find_images(path))]]
+    return paths + below

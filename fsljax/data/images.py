@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import importlib.util
 import io
+import math
 import os
 import signal
 import threading
@@ -37,6 +38,7 @@ Encoded = str | bytes | np.ndarray  # A path, a file's content, or RGB pixels.
 # Pillow knows more, but some of its readers start other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 _BATCH_BYTES = 4 << 20
+_DRAFT_MARGIN = 1.5  # A JPEG that is decoded small keeps so many times the pixels a side that resizing will.
 _PROCESSES_FROM = 4_000  # Images. Below this, starting processes costs more than threads lose.
 
 
@@ -93,14 +95,18 @@ def starts_as_image(path: str) -> bool:
         return False
 
 
-def open_image(encoded: Encoded | Boxed) -> Image.Image:
+def open_image(encoded: Encoded | Boxed, least_side: int = 0) -> Image.Image:
+    """With `least_side`, a large JPEG is decoded at a half, a quarter or an eighth of its size, but not below that."""
     if isinstance(encoded, Boxed):
         image, (_, left, top, width, height) = open_image(encoded.path), encoded
         return image.crop((max(left, 0), max(top, 0), min(left + width, image.width), min(top + height, image.height)))
     if isinstance(encoded, np.ndarray):
         return as_seen(from_array(encoded))
     content = encoded if isinstance(encoded, bytes) else Path(encoded).read_bytes()
-    return as_seen(_open_file(content), reopen=lambda: _open_file(content))
+    image = _open_file(content)
+    if least_side and image.width * image.height <= MOST_PIXELS:
+        image.draft(None, (least_side, least_side))
+    return as_seen(image, reopen=lambda: _open_file(content))
 
 
 def _open_file(content: bytes) -> Image.Image:
@@ -116,7 +122,8 @@ def _open_file(content: bytes) -> Image.Image:
         raise ValueError("it is not an image" if content else "it is empty") from None
 
 
-def decode(items: Sequence[Encoded | Boxed], resize: Resize) -> Decoded:
+def decode(items: Sequence[Encoded | Boxed], resize: Resize, exact: bool = True) -> Decoded:
+    least_side = 0 if exact else math.ceil(_DRAFT_MARGIN * resize.size * resize.method.margin)
     pixels = np.zeros((len(items), resize.size, resize.size, 3), np.uint8)
     sizes, problems = np.ones((len(items), 2), np.int32), {}
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MOST_PIXELS is the limit here.
@@ -130,7 +137,7 @@ def decode(items: Sequence[Encoded | Boxed], resize: Resize) -> Decoded:
             ):
                 pixels[position], sizes[position] = item, resize.size
                 continue
-            image = open_image(item)
+            image = open_image(item, least_side)
             pixels[position], sizes[position] = np.asarray(resize(image)), image.size
         except Exception as error:  # Pillow's readers raise many kinds.
             problems[position] = str(error) or type(error).__name__
@@ -141,11 +148,14 @@ def hashes_of(items: np.ndarray) -> np.ndarray:
     return np.frombuffer(b"".join(hashlib.sha256(item.data).digest()[:8] for item in items), np.uint64)
 
 
-def decode_in_batches(item_at: Callable[[int], Encoded | Boxed], count: int, resize: Resize) -> Iterator[Decoded]:
+def decode_in_batches(
+    item_at: Callable[[int], Encoded | Boxed], count: int, resize: Resize, *, exact: bool = True
+) -> Iterator[Decoded]:
     """Decodes on every core, and yields the batches in order. Only a few are in memory at a time."""
     import loky  # Unlike multiprocessing's, its workers do not run the user's script again.
 
-    size, cores = max(1, _BATCH_BYTES // (3 * resize.size**2)), loky.cpu_count()
+    cores = loky.cpu_count()
+    size = max(1, min(_BATCH_BYTES // (3 * resize.size**2), math.ceil(count / cores)))
     in_processes = count >= _PROCESSES_FROM and not isinstance(item_at(0), np.ndarray)
     batches = ([item_at(index) for index in range(start, min(start + size, count))] for start in range(0, count, size))
     with thread_pool(cores) as threads, progress("decoding", count) as bar:
@@ -153,7 +163,9 @@ def decode_in_batches(item_at: Callable[[int], Encoded | Boxed], count: int, res
         if in_processes:
             pool = loky.get_reusable_executor(cores, initializer=_follow_parent, initargs=(os.getpid(),))
         try:
-            for decoded in results_in_order((pool.submit(decode, batch, resize) for batch in batches), 3 * cores):
+            for decoded in results_in_order(
+                (pool.submit(decode, batch, resize, exact) for batch in batches), 3 * cores
+            ):
                 bar.update(len(decoded.pixels))
                 yield decoded
         except KeyboardInterrupt:

@@ -2,12 +2,11 @@
 
 import dataclasses
 
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Int
 
 from fsljax.base.errors import InputError
-from fsljax.data.sampling import distinct
+from fsljax.data.sampling import Key, children, distinct, random_bits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Noise:
 
     def apply(
         self,
-        key: PRNGKeyArray,
+        key: Key,
         support: Int[Array, "way shot"],
         spare: Int[Array, "way spare"],
         classes: Int[Array, " way"],
@@ -57,7 +56,7 @@ class Noise:
             return support
         way, shot = support.shape
         wrong = self.wrong_shots(shot)
-        key, order_key = jax.random.split(key)
+        key, order_key = children(key, 2)
         if self.kind == "paper":
             rows = _permuted(key, support[:, :wrong])
         elif self.kind == "permuted":
@@ -73,22 +72,20 @@ class Noise:
         return jnp.take_along_axis(support.at[:, :wrong].set(rows), order, axis=1)
 
 
-def _permuted(key: PRNGKeyArray, rows: Int[Array, "way wrong"]) -> Int[Array, "way wrong"]:
+def _permuted(key: Key, rows: Int[Array, "way wrong"]) -> Int[Array, "way wrong"]:
     way, wrong = rows.shape
-    order_key, coin_key = jax.random.split(key)
+    order_key, coin_key = children(key, 2)
     shuffled = jnp.take_along_axis(rows, distinct(order_key, way, jnp.full(wrong, way)), axis=0)
-    return jnp.where(jax.random.bernoulli(coin_key, 0.5, (wrong,))[None], shuffled, rows)
+    return jnp.where(random_bits(coin_key, (1, wrong)) >> 31 == 0, shuffled, rows)
 
 
-def _derangement(key: PRNGKeyArray, way: int) -> Int[Array, " way"]:
+def _derangement(key: Key, way: int) -> Int[Array, " way"]:
     """The first of many permutations that moves every class, with a rotation as the last resort."""
     tries = jnp.vstack([distinct(key, way, jnp.full(24, way)).T, jnp.roll(jnp.arange(way), 1)])
     return tries[(tries != jnp.arange(way)[None]).all(1).argmax()]
 
 
-def _outside(
-    key: PRNGKeyArray, count: int, classes: Int[Array, " way"], counts: Int[Array, " classes"]
-) -> Int[Array, " count"]:
+def _outside(key: Key, count: int, classes: Int[Array, " way"], counts: Int[Array, " classes"]) -> Int[Array, " count"]:
     outside = counts.at[classes].set(0).cumsum()
     ranks = distinct(key, count, outside[-1])
     owners = jnp.searchsorted(outside, ranks, side="right", method="compare_all")

@@ -9,11 +9,11 @@ from jaxtyping import Array, Float
 
 from fsljax.base import devices
 from fsljax.data.benchmarks import name_of
-from fsljax.data.episodes import Episodes, EpisodeShape
+from fsljax.data.protocols import Group
 from fsljax.evaluation.episodes import Outcome, Trial
 from fsljax.models.few_shot import FewShotModel
 from fsljax.models.variables import Variables
-from fsljax.semantics.knowledge import Knowledge, make_task
+from fsljax.semantics.knowledge import Knowledge, task_to_test
 
 _HISTOGRAM_EPISODES = 100  # As in Figure 4 of Baran and Cinbis.
 
@@ -21,9 +21,8 @@ _HISTOGRAM_EPISODES = 100  # As in Figure 4 of Baran and Cinbis.
 def attention_examples(trial: Trial, outcome: Outcome) -> dict[str, np.ndarray]:
     """The attention on the first episodes' shots, which shots are wrong, and the first episode's images."""
     assert outcome.attention is not None
-    attention = outcome.attention[:_HISTOGRAM_EPISODES]
-    classes = trial.episodes.classes[: len(attention)]
-    rows = trial.episodes.rows[: len(attention), : attention[0].size].reshape(attention.shape)
+    attention, group = outcome.attention[:_HISTOGRAM_EPISODES], trial.groups[0]
+    classes, rows = group.classes[: len(attention)], group.support[: len(attention)]
     wrong = trial.split.labels[rows] != classes[..., None]
     shown = wrong.any((1, 2)).argmax()  # The first with a wrong label, if there is one.
     if trial.split.pixels.dtype != np.uint8:  # Features cannot be shown.
@@ -39,13 +38,15 @@ def attention_examples(trial: Trial, outcome: Outcome) -> dict[str, np.ndarray]:
 
 def grad_cam_examples(model: FewShotModel, variables: Variables, trial: Trial) -> dict[str, np.ndarray]:
     """For one query of each class of the first episode: where the model looks, and the attributes it sees."""
-    shape, episode = trial.shape, Episodes(trial.episodes.classes[0], trial.episodes.rows[0])
-    support, query = np.split(episode.rows, [shape.way * shape.shot])
-    query = query[:: shape.query]
-    episode = episode._replace(rows=np.concatenate([support, query]))
-    one_query = EpisodeShape(shape.way, shape.shot, query=1)
-    heat, predicted = _grad_cam(model, one_query, variables, trial.knowledge, episode, trial.split.pixels[episode.rows])
-    examples = {"heat": heat, "query_images": trial.split.pixels[query], "query_names": _names(trial, episode.classes)}
+    episode, pixels = trial.groups[0].first, trial.split.pixels
+    labels, places = np.unique(episode.labels, return_index=True)
+    episode = episode._replace(rows=np.concatenate([episode.support.ravel(), episode.query[places]]), labels=labels)
+    heat, predicted = _grad_cam(model, variables, trial.knowledge, episode, pixels[episode.rows])
+    examples = {
+        "heat": heat,
+        "query_images": pixels[episode.query],
+        "query_names": _names(trial, episode.classes[labels]),
+    }
     return jax.device_get(examples if predicted is None else {**examples, "predicted_attributes": predicted})
 
 
@@ -53,18 +54,13 @@ def _names(trial: Trial, classes: np.ndarray) -> np.ndarray:
     return np.array([name_of(trial.split.classes[index]).split(",")[0] for index in classes])
 
 
-@functools.partial(devices.jit, static_argnums=(0, 1))
+@functools.partial(devices.jit, static_argnums=0)
 def _grad_cam(
-    model: FewShotModel,
-    shape: EpisodeShape,
-    variables: Variables,
-    knowledge: Knowledge,
-    episode: Episodes,
-    images: Array,
-) -> tuple[Float[Array, "way height width"], Array | None]:
+    model: FewShotModel, variables: Variables, knowledge: Knowledge, episode: Group, images: Array
+) -> tuple[Float[Array, "queries height width"], Array | None]:
     """Grad-CAM (Selvaraju et al., ICCV 2017) of each query's margin for its class, on the last feature maps."""
     bound = model.bind(variables)
-    task, predicted = make_task(shape, episode, knowledge, lambda part: images[part], train=False), None
+    task, predicted = task_to_test(episode, knowledge, lambda part: images[part]), None
     if model.attention:
         task, _, predicted = bound.attend(task.map_apart(bound.embed))
     else:
@@ -72,7 +68,7 @@ def _grad_cam(
 
     def margins(maps: Array) -> Array:
         logits = model.apply(variables, task._replace(query=maps), method="compare").logits  # type: ignore[union-attr]
-        return jnp.trace(logits) - logits.mean(1).sum()
+        return jnp.trace(logits[:, episode.labels]) - logits.mean(1).sum()
 
     importance = jax.grad(margins)(task.query).mean((1, 2), keepdims=True)
     return jax.nn.relu((importance * task.query).sum(-1)), predicted

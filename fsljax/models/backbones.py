@@ -11,6 +11,7 @@ from jaxtyping import Array, Shaped
 from fsljax.base.errors import InputError
 from fsljax.models.cpu_convolution import Maps
 from fsljax.models.layers import DROPBLOCK_RAMP, ConvNorm, DropBlock, he_normal_fan_out, like, max_pool
+from fsljax.models.variables import Variables
 
 Images = Shaped[Array, "n height width 3"]  # RGB on 0 to 255.
 Colour = tuple[float, float, float]
@@ -61,6 +62,11 @@ class Backbone(nn.Module):
     def make_blocks(self) -> Sequence[nn.Module]:
         """The blocks after which ASL may attend, if it is made of any."""
         return ()
+
+    @nn.nowrap
+    def for_inference(self, variables: Variables) -> Variables:
+        """Variables that give the same features, in the form that is fastest for many batches."""
+        return variables
 
     @property
     def ramp_steps(self) -> int:

@@ -1,6 +1,7 @@
 """Backbones that run pretrained weights, built from a design that formats/pretrained.py has read."""
 
 import functools
+import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -14,6 +15,7 @@ from fsljax.models.backbones import Backbone, BlockBackbone, Colour
 from fsljax.models.cpu_convolution import Maps
 from fsljax.models.layers import ConvNorm, Convolved, convolve, summarise
 from fsljax.models.transformer import VisionTransformer
+from fsljax.models.variables import Variables, flat, nested
 
 
 def from_design(design: Mapping[str, Any]) -> BlockBackbone:
@@ -38,7 +40,16 @@ class Pretrained(BlockBackbone):
         return self.colours[1]
 
 
-class Transformer(Pretrained):
+class _OfTransformers(Backbone):
+    @nn.nowrap
+    def for_inference(self, variables: Variables) -> Variables:
+        """The layers would round their kernels again for every batch."""
+        weights = flat(variables)
+        kernels = filter(re.compile(r".*/(layer_\d+|pool)/\w+/kernel").fullmatch, weights)
+        return nested(weights | {name: weights[name].astype(jnp.dtype(self.dtype), copy=False) for name in kernels})
+
+
+class Transformer(Pretrained, _OfTransformers):
     """DINOv2, ViT, SigLIP or CLIP. The image's one vector is returned as a 1×1 map."""
 
     sizes: FrozenDict = FrozenDict()
@@ -48,7 +59,7 @@ class Transformer(Pretrained):
         return [VisionTransformer(dtype=self.dtype, **self.sizes)]
 
 
-class SideBySide(Backbone):
+class SideBySide(_OfTransformers):
     """The vectors of several transformers, joined. Each standardises the pixels in its own way."""
 
     parts: tuple[Backbone, ...] = ()

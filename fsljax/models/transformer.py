@@ -31,13 +31,22 @@ class Layer(nn.Module):
     activation: str = "gelu"
     dtype: Any = jnp.float32
 
-    @property
-    def precision(self) -> str | None:
-        return "highest" if jnp.dtype(self.dtype) == jnp.float32 else None
+    @nn.nowrap
+    def product(self, left: Array, right: Array) -> Array:
+        """Only its factors are rounded to `dtype`. A CPU is fastest so, and nothing else loses precision."""
+        factors = left.astype(self.dtype), right.astype(self.dtype)
+        precision = "highest" if jnp.dtype(self.dtype) == jnp.float32 else None
+        return jnp.matmul(*factors, precision=precision, preferred_element_type=jnp.float32)
 
     @nn.nowrap
     def linear(self, inputs: Array, features: int, name: str) -> Array:
-        return nn.Dense(features, dtype=self.dtype, precision=self.precision, name=name)(inputs)
+        dense = nn.Dense(
+            features,
+            promote_dtype=lambda *arrays, dtype: arrays,
+            dot_general=lambda rows, kernel, *_, **__: self.product(rows, kernel),
+            name=name,
+        )
+        return dense(inputs.reshape(-1, inputs.shape[-1])).reshape(*inputs.shape[:-1], features)
 
     @nn.nowrap
     def attend(self, askers: Float[Array, "n askers width"], tokens: Tokens, bias: Array | float = 0.0) -> Array:
@@ -47,9 +56,8 @@ class Layer(nn.Module):
             return self.linear(inputs, width, name).reshape(*inputs.shape[:2], self.heads, -1).swapaxes(1, 2)
 
         queries = by_head(askers, "query") / math.sqrt(width // self.heads)
-        scores = jnp.matmul(queries, by_head(tokens, "key").mT, precision=self.precision).astype(jnp.float32)
-        weights = nn.softmax(scores + bias).astype(self.dtype)
-        mixed = jnp.matmul(weights, by_head(tokens, "value"), precision=self.precision)
+        weights = nn.softmax(self.product(queries, by_head(tokens, "key").mT) + bias)
+        mixed = self.product(weights, by_head(tokens, "value"))
         return self.linear(mixed.swapaxes(1, 2).reshape(count, -1, width), width, "attended")
 
     @nn.nowrap

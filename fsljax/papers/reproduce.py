@@ -1,7 +1,7 @@
 """Runs the rows of a table, sharing what they have in common."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,8 @@ from fsljax.config.migrations import as_in_format_1, chosen_in
 from fsljax.config.setting import Bears
 from fsljax.data.benchmarks import TITLES
 from fsljax.data.episodes import EpisodeShape
-from fsljax.defaults import keys_bearing_on
-from fsljax.evaluation.intervals import estimate
+from fsljax.defaults import STAGES, keys_bearing_on
+from fsljax.evaluation.intervals import estimate_over_seeds, with_seeds
 from fsljax.papers import cost
 from fsljax.runs.checks import check_episodes
 from fsljax.runs.experiment import Experiment
@@ -74,10 +74,10 @@ def reproduce_table(
                     cells[row.label] = _cost(configs[column.label, row.label], column.measure)
             for row in rows if column.measure == "test" else ():
                 if (against := row.against or rows[0].label) != row.label:
-                    gain = estimate(accuracies[row.label] - accuracies[against])
+                    gain = estimate_over_seeds(accuracies[row.label] - accuracies[against])
                     cells[row.label] |= {"against": against, "gain": gain.accuracy, "gain_ci95": gain.ci95}
-            setup = _describe(configs[column.label, rows[0].label], data_name, seeds)
-            title = TITLES[column.benchmark]
+            setup = _describe([configs[column.label, row.label] for row in rows], data_name, seeds)
+            title = TITLES.get(column.benchmark, data_name)
             label = column.label if data_name == title else column.label.replace(title, "other data")
             record["measured"][column.label] = {"label": label, "setup": setup, "cells": cells}
             if devices.is_writer():
@@ -93,7 +93,9 @@ def _columns_to_run(table: Table, config: ConfigDict, only: str) -> tuple[Sequen
         data_name = TITLES.get(dataset.benchmark or "", dataset.source.layout)
         if any(column.benchmark == dataset.benchmark for column in table.columns):
             benchmark = str(dataset.benchmark)
-        else:
+        elif len({str(column.settings.get("data.root")) for column in table.columns}) > 1:
+            data_name = "each column's data"
+        elif benchmark:
             data_name += f", not {TITLES[benchmark]}"
     possible = [column for column in table.columns if column.benchmark == benchmark]
     if columns := [column for column in possible if only.casefold() in column.label.casefold()]:
@@ -106,13 +108,25 @@ def _report_idle(
 ) -> None:
     idle_in_cells = []
     for column, row in itertools.product(columns, rows):
-        config = resolve(configs[column.label, row.label])
-        idle = Plan(config, build_model(config)).idle_settings()
+        idle = _idle_in(configs[column.label, row.label])
         if column.measure not in ("test", "val"):
             idle |= {key: "this table trains nothing" for key in overrides if key not in keys_bearing_on(Bears.COST)}
         fixed = [*column.settings, *(row.settings or {}), "eval.baseline"]
         idle_in_cells.append(idle | dict.fromkeys(fixed, "the table sets it"))
-    report_idle(overrides, {k: why for k, why in idle_in_cells[0].items() if all(k in idle for idle in idle_in_cells)})
+    report_idle(overrides, _in_all(idle_in_cells))
+
+
+def report_idle_in_all(keys: Iterable[str], configs: Sequence[ConfigDict]) -> None:
+    report_idle(keys, _in_all(list(map(_idle_in, configs))))
+
+
+def _idle_in(config: ConfigDict) -> dict[str, str]:
+    config = resolve(config)
+    return Plan(config, build_model(config)).idle_settings()
+
+
+def _in_all(idle_in_cells: Sequence[dict[str, str]]) -> dict[str, str]:
+    return {key: why for key, why in idle_in_cells[0].items() if all(key in idle for idle in idle_in_cells)}
 
 
 def _repeats(config: ConfigDict, seeds: int) -> list[Experiment]:
@@ -132,7 +146,7 @@ def run_name(experiment: Experiment) -> str:
 
 
 def _accuracy(repeats: Sequence[Experiment], split: str, folder: Path) -> tuple[Cell, np.ndarray]:
-    """The cell, and each test episode's accuracy as a mean over the seeds."""
+    """The cell, and each seed's accuracy on each test episode."""
     names, all_results, accuracies = [], [], []
     for experiment in repeats:
         config, name = experiment.config, run_name(experiment)
@@ -140,7 +154,8 @@ def _accuracy(repeats: Sequence[Experiment], split: str, folder: Path) -> tuple[
             check_episodes(experiment.inputs, "val", experiment.inputs.test_shape)
         finished = folder / name / RESULTS_FILE
         results = read_record(finished) if devices.on_any_host(finished.exists()) else None
-        if results is None or results["config"]["eval"] != config.eval.to_dict():
+        # A file of episodes may have been edited.
+        if results is None or results["config"]["eval"] != config.eval.to_dict() or config.eval.episodes_file:
             shared = (
                 folder / "pretrained" / experiment.pretraining_identity if "pretrain" in experiment.stages else None
             )
@@ -149,11 +164,20 @@ def _accuracy(repeats: Sequence[Experiment], split: str, folder: Path) -> tuple[
         all_results.append(results)
         accuracies.append(np.load(folder / name / results["test"]["details"])["accuracies"])
 
-    mean, by_seed = np.mean(accuracies, 0), [results[split]["accuracy"] for results in all_results]
-    interval = estimate(mean).ci95 if split == "test" else np.mean([results["val"]["ci95"] for results in all_results])
-    cell = {"accuracy": np.mean(by_seed), "ci95": interval, "by_seed": by_seed, "runs": names}
+    def mean_of(section: str, key: str) -> float:
+        return float(np.mean([results[section][key] for results in all_results]))
+
+    by_seed = [results[split]["accuracy"] for results in all_results]
+    interval = (
+        estimate_over_seeds(np.array(accuracies)).ci95
+        if split == "test"
+        else with_seeds(mean_of("val", "ci95"), by_seed)
+    )
+    cell = {"accuracy": mean_of(split, "accuracy"), "ci95": interval, "by_seed": by_seed, "runs": names}
+    cell |= {"test_seconds": mean_of("seconds", "test"), "transductive": repeats[0].inputs.model.head.is_transductive}
+    cell |= {"val": mean_of("val", "accuracy")} if "val" in all_results[0] else {}
     chosen = {name: [chosen_in(results)[name] for results in all_results] for name in chosen_in(all_results[0])}
-    return cell | {"chosen": chosen}, mean
+    return cell | {"chosen": chosen}, np.array(accuracies)
 
 
 def _cost(config: ConfigDict, measure: str) -> Cell:
@@ -166,16 +190,24 @@ def _cost(config: ConfigDict, measure: str) -> Cell:
     return {"text": f"{milliseconds:,.{0 if milliseconds > 100 else 2}f} ms"}
 
 
-def _describe(config: ConfigDict, data_name: str, seeds: int) -> str:
+def _describe(configs: Sequence[ConfigDict], data_name: str, seeds: int) -> str:
+    """Of a column's cells."""
+    configs = list(map(resolve, configs))
+
+    def either(describe: Callable[[ConfigDict], str]) -> str:
+        return " or ".join(dict.fromkeys(map(describe, configs)))
+
     if data_name == "random inputs":
-        return f"{config.model.backbone} on {data_name}, {devices.describe()}"
-    config = resolve(config)
-    start = f" from {Path(config.model.init).name}" if config.model.init else ""
-    epochs = "/".join(str(config[stage].epochs) for stage in ("pretrain", "head", "joint"))
-    return (
-        f"{data_name}; {config.model.backbone}{start}; {epochs} pretrain/head/joint epochs; "
-        f"{config.eval.episodes:,} test episodes; {seeds} seed{'s' * (seeds > 1)}"
+        return f"{either(lambda config: config.model.backbone)} on {data_name}, {devices.describe()}"
+    backbones = either(
+        lambda config: " from ".join(filter(None, [config.model.backbone, Path(config.model.init).name]))
     )
+    epochs = either(lambda config: "/".join(str(config[stage].epochs) for stage in STAGES))
+    test = configs[0].eval
+    episodes = (
+        f"the episodes of {Path(test.episodes_file).name}" if test.episodes_file else f"{test.episodes:,} test episodes"
+    )
+    return f"{data_name}; {backbones}; {epochs} pretrain/head/joint epochs; {episodes}; {seeds} seed{'s' * (seeds > 1)}"
 
 
 def _blank_record(table: Table, earlier: dict[str, Any] | None) -> dict[str, Any]:
@@ -189,4 +221,5 @@ def _blank_record(table: Table, earlier: dict[str, Any] | None) -> dict[str, Any
         for row in table.rows
     ]
     measured = earlier["measured"] if earlier else {}
-    return {"title": table.title, "note": table.note, "columns": labels, "rows": rows, "measured": measured}
+    described = {"title": table.title, "note": table.note, "shows_validation": table.shows_validation}
+    return {**described, "columns": labels, "rows": rows, "measured": measured}

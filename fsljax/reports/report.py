@@ -12,18 +12,21 @@ from fsljax.base.files import local_path, read_record
 from fsljax.base.outputs import check_output, has_signature, write_output
 from fsljax.base.workdirs import TABLE_SUFFIX
 from fsljax.config.catalog import method_name
-from fsljax.config.migrations import chosen_in
+from fsljax.config.migrations import chosen_in, protocol_of
 from fsljax.formats.arrays import load_npz
 from fsljax.reports import figures
 from fsljax.reports.grids import Record, in_each_format, to_grid
+from fsljax.reports.other_tests import other_tests
 from fsljax.reports.pages import render_page
 
 _STRONGEST_ATTRIBUTES = 5
 _TITLE = "fsljax: "
 
 
-def write_report(folder: str | Path) -> Path:
+def write_report(folder: str | Path, *, maths: bool = False) -> Path:
     """Writes `report/index.html`, with its tables and figures as files beside it, and returns its path.
+
+    With `maths`, the LaTeX files keep a label's `$...$` as a formula.
 
     >>> fsljax.write_report("runs/demo").name
     'index.html'
@@ -36,10 +39,11 @@ def write_report(folder: str | Path) -> Path:
         tables["results"] = _run_as_table(folder)
     if not tables:
         raise InputError(f"{folder} holds no finished run or table: name a workdir of `fsljax train` or `reproduce`")
+    tables |= {f"{name}-other-tests": more for name in tables if (more := other_tests(_runs_in(tables[name], folder)))}
     files: dict[str, bytes] = {}
     sections = []
     for name, record in tables.items():
-        files |= in_each_format(record, name)
+        files |= in_each_format(record, name, maths=maths)
         groups, shown = [], []
         for label, column in record["measured"].items():
             runs = {row: folder / cell["runs"][0] for row, cell in column["cells"].items() if "runs" in cell}
@@ -49,6 +53,18 @@ def write_report(folder: str | Path) -> Path:
         sections.append({"grid": to_grid(record), "groups": groups})
     page = render_page("report.html", title=_TITLE + folder.resolve().name, sections=sections)
     return _write(folder / "report", {"index.html": page, **files})
+
+
+def _runs_in(record: Record, folder: Path) -> dict[str, Path]:
+    """Each cell's first run, once. It goes by its row, and by its column too if the row has several."""
+    labels = {
+        folder / cell["runs"][0]: (row, column)
+        for column, measured in record["measured"].items()
+        for row, cell in measured["cells"].items()
+        if "runs" in cell
+    }
+    rows = [row for row, _ in labels.values()]
+    return {row if rows.count(row) == 1 else f"{row}, {column}": run for run, (row, column) in labels.items()}
 
 
 def _write(out: Path, files: Mapping[str, bytes]) -> Path:
@@ -78,10 +94,11 @@ def _run_as_table(folder: Path) -> Record:
             column["cells"][head] = {
                 **found[split],
                 "chosen": {name: [value] for name, value in chosen_in(found).items()},
+                "transductive": found.get("transductive", False),
                 "runs": [run],
             }
     rows = [{"label": head, "cited": False, "published": {}} for head in runs]
-    title = f"{config['episode']['way']}-way {config['episode']['shot']}-shot accuracy (%)"
+    title = f"Accuracy (%), {protocol_of(results)}"
     return {"title": title, "note": "", "columns": list(measured), "rows": rows, "measured": measured}
 
 

@@ -21,11 +21,12 @@ def check_episodes(inputs: Inputs, split: str, shape: EpisodeShape) -> None:
 
 def check_for_testing(inputs: Inputs) -> None:
     config = inputs.config
-    if not config.episode.shot and not inputs.model.head.works_without_shots:
+    if inputs.tests_without_shots and not inputs.model.head.works_without_shots:
         raise InputError("episode.shot=0 classifies by name alone, which needs model.head=bayes or gp, with semantics")
     if not inputs.plan.on_features and config.data.image_size < 2 ** len(config.model.widths):
         raise InputError(f"data.image_size={config.data.image_size} cannot be halved by each block: raise it")
-    check_episodes(inputs, "test", inputs.test_shape)
+    if not config.eval.episodes_file:
+        check_episodes(inputs, "test", inputs.test_shape)
 
 
 def check_for_training(inputs: Inputs) -> None:

@@ -56,7 +56,11 @@ def run_experiment(config: ConfigDict, workdir: str | Path, overridden: Iterable
     if baseline:
         log.info(f"The same recipe with the {config.eval.baseline} head:")
         compared = baseline.run(workdir / f"baseline-{config.eval.baseline}", workdir / "pretrain")
-        results["baseline"] = {"head": config.eval.baseline, **compared["test"]}
+        results["baseline"] = {
+            "head": config.eval.baseline,
+            "transductive": compared["transductive"],
+            **compared["test"],
+        }
         if devices.is_writer():
             write_record(workdir / RESULTS_FILE, results)
     return results

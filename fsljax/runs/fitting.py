@@ -1,5 +1,6 @@
-"""The head stage of a head that is fitted in closed form."""
+"""The head stage of a head that is fitted in one call, and not by gradient steps."""
 
+import dataclasses
 import time
 
 import numpy as np
@@ -8,8 +9,9 @@ from fsljax.base.progress import log
 from fsljax.data.episodes import EpisodeShape
 from fsljax.data.feeds import make_feed
 from fsljax.data.noise import Noise
+from fsljax.data.store import Split
 from fsljax.evaluation.embedding import embed_split
-from fsljax.evaluation.episodes import VALIDATION_SEED, Trial
+from fsljax.evaluation.episodes import Trial
 from fsljax.models.heads.base import FittedHead
 from fsljax.models.variables import Variables, merged
 from fsljax.runs.inputs import Inputs
@@ -17,7 +19,6 @@ from fsljax.training.loop import Trained
 
 
 def fit_head(inputs: Inputs, variables: Variables) -> Trained:
-    """Its settings are chosen on 1-shot, 5-shot and noisy episodes alike, whatever the run tests on."""
     model, config, train, val = inputs.model, inputs.config, inputs.dataset["train"], inputs.dataset["val"]
     assert isinstance(model.head, FittedHead)
     features, knowledge = embed_split(model, variables, train, keep=True), inputs.knowledge["train"]
@@ -28,12 +29,9 @@ def fit_head(inputs: Inputs, variables: Variables) -> Trained:
             np.add.reduceat(knowledge.image_attributes, train.counts.cumsum() - train.counts) / train.counts[:, None]
         )
 
-    smallest = int(val.counts.min())
-    way, shot = min(5, len(val.classes)), max(1, min(5, smallest // 2))
-    mixes = [(1, "none"), (shot, "none"), *[(shot, "paper")] * (shot > 2)]
-    shapes = [EpisodeShape(way, shots, min(15, smallest - shot), Noise(kind)) for shots, kind in mixes]
+    shapes = _mixture(val, model.head.is_transductive) if model.head.serves_every_shot else [inputs.validation_shape]
     count, known = config.validation.episodes, inputs.knowledge["val"]
-    trials = [Trial(val, known, shape, count, VALIDATION_SEED, whole_split=True) for shape in shapes]
+    trials = [Trial.for_validation(val, known, shape, count, whole_split=True) for shape in shapes]
 
     def score(fitted: dict) -> float:
         return float(
@@ -41,6 +39,16 @@ def fit_head(inputs: Inputs, variables: Variables) -> Trained:
         )
 
     fitted, settings = model.head.fit(features, train.labels, semantics, score)  # type: ignore[arg-type]
-    log.info(f"head: fitted with {', '.join(f'{name} {value:g}' for name, value in settings.items())}")
+    if settings:
+        log.info(f"head: fitted with {', '.join(f'{name} {value:g}' for name, value in settings.items())}")
     summary = {"settings": settings, "val_accuracy": 100 * score(fitted), "seconds": time.monotonic() - started}
     return Trained(merged(variables, {"fitted": {"head": fitted}}), summary)
+
+
+def _mixture(val: Split, is_transductive: bool) -> list[EpisodeShape]:
+    """1-shot, 5-shot and noisy episodes alike, whatever the run tests on. Imbalanced ones too, where that matters."""
+    smallest = int(val.counts.min())
+    way, shot = min(5, len(val.classes)), max(1, min(5, smallest // 2))
+    clean = [EpisodeShape(way, shots, min(15, smallest - shot)) for shots in (1, shot)]
+    noisy = [dataclasses.replace(clean[1], noise=Noise("paper"))] * (shot > 2)
+    return clean + noisy + [dataclasses.replace(shape, dirichlet=2.0) for shape in clean] * is_transductive

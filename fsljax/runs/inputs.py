@@ -9,14 +9,18 @@ from ml_collections import ConfigDict
 
 from fsljax.base import devices
 from fsljax.base.errors import InputError
+from fsljax.base.files import local_path
 from fsljax.config.bearing import Plan
 from fsljax.config.building import build_model, build_resize
 from fsljax.config.catalog import NO_BACKBONE
 from fsljax.config.loading import resolve
+from fsljax.data.episode_files import read_episodes
 from fsljax.data.episodes import EpisodeShape
 from fsljax.data.layouts.features import feature_files
 from fsljax.data.noise import Noise
+from fsljax.data.protocols import Group, draw_groups
 from fsljax.data.store import Split, open_dataset
+from fsljax.evaluation.episodes import TEST_STREAM
 from fsljax.semantics.choice import Choice, choose_for_run
 from fsljax.semantics.conventions import Conventions
 from fsljax.semantics.knowledge import Knowledge
@@ -38,14 +42,30 @@ class Inputs:
         self.model = build_model(config)
         self.plan = Plan(config, self.model)
         episode = config.episode
-        self.test_shape = EpisodeShape(episode.way, episode.shot, episode.query, Noise(**config.noise))
-        self.train_shape = dataclasses.replace(self.test_shape, way=episode.train_way or episode.way)
+        fixed = EpisodeShape(episode.way, episode.shot, episode.query, Noise(**config.noise))
+        self.train_shape = dataclasses.replace(fixed, way=episode.train_way or episode.way)
+        self.test_shape = dataclasses.replace(
+            fixed, most_way=episode.most_way, most_shot=episode.most_shot, dirichlet=episode.dirichlet
+        )
+
+    @functools.cached_property
+    def test_episodes(self) -> list[Group]:
+        split, test = self.dataset["test"], self.config.eval
+        if test.episodes_file:
+            return read_episodes(local_path(test.episodes_file), split)
+        return draw_groups(self.test_shape, split.counts, test.seed, TEST_STREAM, test.episodes)
+
+    @property
+    def tests_without_shots(self) -> bool:
+        if self.config.eval.episodes_file:
+            return not all(group.mask.any(2).all() for group in self.test_episodes)
+        return not self.config.episode.shot
 
     @property
     def validation_shape(self) -> EpisodeShape:
         """The test's, at a lower way if the validation classes are too few for it."""
-        way = min(self.test_shape.way, max(2, len(self.dataset["val"].classes)))
-        return dataclasses.replace(self.test_shape, way=way)
+        shape, classes = self.test_shape, max(2, len(self.dataset["val"].classes))
+        return dataclasses.replace(shape, way=min(shape.way, classes), most_way=min(shape.most_way, classes))
 
     @property
     def pretraining_validation_shape(self) -> EpisodeShape:
@@ -77,7 +97,7 @@ class Inputs:
             [name for split in splits for name in getattr(split, kind)] for kind in ("classes", "image_names")
         )
         known = self.choice.knowledge(classes, images)
-        if known.image_attributes is not None and not self.config.episode.shot:
+        if known.image_attributes is not None and self.tests_without_shots:
             raise InputError("attributes by image say nothing of a class with no shots: give semantics.path")
         return known
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 
 from fsljax.data.augment import augment
-from fsljax.evaluation.episodes import VALIDATION_SEED, Trial
+from fsljax.evaluation.episodes import Trial
 from fsljax.models.variables import Variables
 from fsljax.runs.inputs import Inputs
 from fsljax.semantics.knowledge import Knowledge
@@ -17,7 +17,7 @@ _SEED_OFFSETS = {"pretrain": 1, "head": 2, "joint": 3}
 
 def validation_trial(inputs: Inputs) -> Trial:
     count, feed = inputs.config.validation.episodes, inputs.config.data.feed
-    return Trial(inputs.dataset["val"], inputs.knowledge["val"], inputs.validation_shape, count, VALIDATION_SEED, feed)
+    return Trial.for_validation(inputs.dataset["val"], inputs.knowledge["val"], inputs.validation_shape, count, feed)
 
 
 def pretraining_stage(inputs: Inputs, variables: Variables) -> tuple[Stage, Variables]:
@@ -28,7 +28,7 @@ def pretraining_stage(inputs: Inputs, variables: Variables) -> tuple[Stage, Vari
         inputs.model,
         variables,
         inputs.training_images("pretrain"),
-        Trial(inputs.dataset["val"], Knowledge(), shape, count, VALIDATION_SEED, config.data.feed),
+        Trial.for_validation(inputs.dataset["val"], Knowledge(), shape, count, config.data.feed),
         recipe_of(inputs, "pretrain"),
         prepare=_preparation(inputs, "pretrain"),
         batch_size=config.pretrain.batch_size,

@@ -13,17 +13,21 @@ import numpy as np
 from fsljax.base import devices
 from fsljax.base.errors import InputError, listed
 from fsljax.base.files import digest, local_path, write_record
+from fsljax.base.outputs import check_output, write_output
 from fsljax.config.bearing import report_idle
 from fsljax.config.loading import to_record, with_overrides
-from fsljax.config.setting import Bears
-from fsljax.defaults import keys_bearing_on
+from fsljax.config.setting import Bears, as_tuple
+from fsljax.data.episode_files import EPISODES_SIGNATURE, episodes_as_csv
+from fsljax.data.finding import files_at_risk
+from fsljax.data.protocols import describe
+from fsljax.defaults import keys_bearing_on, path_keys
 from fsljax.evaluation.episodes import Trial
 from fsljax.evaluation.examples import attention_examples, grad_cam_examples
 from fsljax.evaluation.intervals import estimate
 from fsljax.formats.arrays import write_arrays
 from fsljax.models.variables import Variables, flat
 from fsljax.runs.checks import check_for_testing, check_unseen
-from fsljax.runs.folder import load_run, warn_if_edited
+from fsljax.runs.folder import FinishedRun, load_run, warn_if_edited
 from fsljax.runs.initial import check_fit, variable_shapes
 from fsljax.runs.inputs import Inputs
 from fsljax.runs.provenance import classes_seen_in
@@ -37,39 +41,61 @@ def evaluate_run(workdir: str | Path, overrides: Mapping[str, Any] | None = None
 
     >>> accuracy = fsljax.evaluate_run("runs/demo", {"episode.way": 10})["test"]["accuracy"]
     """
-    workdir, overrides = local_path(workdir), overrides or {}
-    run = load_run(workdir)
-    config, free = with_overrides(run.config, overrides), keys_bearing_on(Bears.TEST)
-    if fixed := [key for key in overrides if key not in free and config[key] != run.config[key]]:
-        raise InputError(f"{listed(fixed)} was fixed by training: evaluate can change only {listed(free, 99)}")
-    inputs = Inputs(config, Conventions.from_record(run.record))
-    report_idle(overrides, dataclasses.replace(inputs.plan, only_tests=True).idle_settings())
+    run = load_run(workdir := local_path(workdir))
+    inputs = _inputs_to_test(run, overrides or {})
     warn_if_edited(workdir, run.record, inputs.model)
-    check_for_testing(inputs)
     check_unseen(inputs, classes_seen_in(run.record), "the run was")
     mend = "Use the model, and the kind of data and semantics, that they were trained with"
     check_fit(flat(run.variables), variable_shapes(inputs), workdir, mend, whole=True)
     return run_test(inputs, run.variables, workdir)
 
 
+def write_episodes(workdir: str | Path, out: str | Path, overrides: Mapping[str, Any] | None = None) -> int:
+    """Writes the episodes of `evaluate_run` as a CSV of episode,role,label,filename, and returns how many.
+
+    >>> fsljax.write_episodes("runs/demo", "episodes.csv", {"eval.episodes": 30})
+    30
+    >>> fsljax.evaluate_run("runs/demo", {"eval.episodes_file": "episodes.csv"})["test"]["episodes"]
+    30
+    """
+    inputs, out = _inputs_to_test(load_run(local_path(workdir)), overrides or {}), local_path(out)
+    named = [path for key in path_keys() for path in as_tuple(inputs.config[key])]
+    check_output(out, files_at_risk(out, EPISODES_SIGNATURE, named))
+    write_output(out, episodes_as_csv(inputs.test_episodes, inputs.dataset["test"]))
+    return sum(len(group.numbers) for group in inputs.test_episodes)
+
+
+def _inputs_to_test(run: FinishedRun, overrides: Mapping[str, Any]) -> Inputs:
+    config, free = with_overrides(run.config, overrides), keys_bearing_on(Bears.TEST)
+    if fixed := [key for key in overrides if key not in free and config[key] != run.config[key]]:
+        raise InputError(f"{listed(fixed)} was fixed by training: evaluate can change only {listed(free, 99)}")
+    inputs = Inputs(config, Conventions.from_record(run.record))
+    report_idle(overrides, dataclasses.replace(inputs.plan, only_tests=True).idle_settings())
+    check_for_testing(inputs)
+    return inputs
+
+
 def run_test(inputs: Inputs, variables: Variables, workdir: Path, **more: Any) -> Results:
     """Scores the test episodes. Each distinct test keeps its own files under `evaluations`."""
-    config, split, shape, started = inputs.config, inputs.dataset["test"], inputs.test_shape, time.monotonic()
-    knowledge = inputs.knowledge["test"]
-    trial = Trial(split, knowledge, shape, config.eval.episodes, config.eval.seed, config.data.feed)
+    config, split, started = inputs.config, inputs.dataset["test"], time.monotonic()
+    knowledge, groups = inputs.knowledge["test"], inputs.test_episodes
+    trial, (_, way, shot) = Trial(split, knowledge, groups, config.data.feed), groups[0].mask.shape
     outcome = trial.run(inputs.model, variables, keep=True)
     arrays = {"accuracies": outcome.accuracies}
-    if outcome.attention is not None and shape.shot > 1:
+    if outcome.attention is not None and shot > 1 and groups[0].mask.all():
         arrays |= attention_examples(trial, outcome)
     if config.eval.grad_cam:
         arrays |= grad_cam_examples(inputs.model, variables, trial)
         if "predicted_attributes" in arrays and (table := inputs.choice.table) and table.columns:
             arrays["attribute_names"] = np.array(table.columns)
 
-    episodes_id = digest(split.content, trial.episodes.rows)
-    name = f"evaluations/{shape.way}way-{shape.shot}shot-{digest(episodes_id, knowledge, repr(inputs.model))[:8]}"
+    masks = [group.mask for group in groups if not group.mask.all()]
+    episodes_id = digest(split.content, *(group.rows for group in groups), *masks)
+    name = f"evaluations/{way}way-{shot}shot-{digest(episodes_id, knowledge, repr(inputs.model))[:8]}"
     results = {
         "test": {**estimate(outcome.accuracies)._asdict(), "episodes_id": episodes_id, "details": f"{name}.npz"},
+        "protocol": describe(groups),
+        "transductive": inputs.model.head.is_transductive,
         **more,
         "seconds": {**more.get("seconds", {}), "test": time.monotonic() - started},
         "data": {

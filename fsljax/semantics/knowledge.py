@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from fsljax.data.episodes import Episodes, EpisodeShape
+from fsljax.data.protocols import Group
 from fsljax.models.task import Task
 
 
@@ -23,6 +24,7 @@ def make_task(
     items_at: Callable[[slice], Array],
     *,
     train: bool,
+    mask: Bool[Array, "way shot"] | None = None,
 ) -> Task:
     """One episode's task. `items_at` gives the items of a slice of its rows.
 
@@ -42,14 +44,17 @@ def make_task(
     support, given = items_at(in_support), attributes(in_support, shot)
     given = None if given is None else given.reshape(way, shot, given.shape[-1])
     # Not the mean over all of a class's images: that would let the queries' attributes in.
-    from_support = None if given is None else given.mean(1)
+    mask = jnp.ones((way, shot), bool) if mask is None else mask
+    from_support = None if given is None else given.mean(1, where=mask[..., None])
     semantics = from_support if knowledge.semantics is None else jnp.asarray(knowledge.semantics)[episode.classes]
-    mask = jnp.ones((way, shot), bool)
     task = Task(support.reshape(way, shot, *support.shape[1:]), items_at(in_query), mask, semantics, given)
     if not train:
         return task
-    return task._replace(query_labels=query_labels(shape), query_attributes=attributes(in_query, shape.query))
+    labels = jnp.arange(way).repeat(shape.query)
+    return task._replace(query_labels=labels, query_attributes=attributes(in_query, shape.query))
 
 
-def query_labels(shape: EpisodeShape) -> Int[Array, " queries"]:
-    return jnp.arange(shape.way).repeat(shape.query)
+def task_to_test(episode: Group, knowledge: Knowledge, items_at: Callable[[slice], Array]) -> Task:
+    """The task of one episode of a group."""
+    shape, drawn = EpisodeShape(*episode.mask.shape), Episodes(episode.classes, episode.rows)
+    return make_task(shape, drawn, knowledge, items_at, train=False, mask=episode.mask)

@@ -9,9 +9,7 @@ from PIL import Image
 from fsljax import Classifier, InputError, audit_labels, embed, evaluate_features, run_experiment
 from fsljax.classify import encoder
 from fsljax.classify.calibration import calibration_error, fit_temperature, softmax
-from fsljax.data.episodes import Episodes
 from fsljax.evaluation.embedding import embed_split
-from fsljax.evaluation.episodes import Trial
 from fsljax.formats.weights import save_weights
 from fsljax.main import main
 from fsljax.runs.folder import load_run
@@ -97,7 +95,7 @@ def assert_logits_match_evaluation(workdir):
     run = load_run(workdir)
     inputs = Inputs(run.config)
     split, shape, knowledge = inputs.dataset["test"], inputs.test_shape, inputs.knowledge["test"]
-    episode = Episodes(*(part[0] for part in Trial(split, knowledge, shape, 1, 0).episodes))
+    episode = inputs.test_episodes[0].first
     items = embed_split(inputs.model, run.variables, split, keep=True)[episode.rows]
     task = make_task(shape, episode, knowledge, items.__getitem__, train=False)
     expected = jax.jit(lambda task: inputs.model.apply(run.variables, task, method="classify").logits)(task)

@@ -1,11 +1,10 @@
-import jax
 import numpy as np
 import pytest
 
 from fsljax.base.errors import InputError
 from fsljax.data.episodes import Episodes, EpisodeShape, sample_episodes
 from fsljax.data.noise import Noise
-from fsljax.data.sampling import distinct
+from fsljax.data.sampling import distinct, key_of
 from fsljax.semantics.knowledge import Knowledge, make_task
 
 COUNTS = np.array([16, 40, 17, 16, 25, 16, 30, 19, 16], np.int32)
@@ -18,7 +17,7 @@ def draw(kind="none", count=2000, shot=5):
 
 
 def test_every_ordered_draw_is_equally_likely():
-    draws = np.array(distinct(jax.random.key(0), 3, np.full(48_000, 4))).T
+    draws = np.array(distinct(key_of(0), 3, np.full(48_000, 4))).T
     outcomes, counts = np.unique(draws, axis=0, return_counts=True)
     assert len(outcomes) == 24
     assert all(len(set(outcome)) == 3 for outcome in outcomes)

@@ -38,7 +38,7 @@ def random_task(way=3, shot=4, item=(16, 16, 3), scale=255):
 
 
 @pytest.mark.parametrize("overrides", MODELS, ids=str)
-def test_logits_depend_on_neither_other_queries_nor_masked_shots(overrides):
+def test_logits_depend_on_no_masked_shot_and_on_other_queries_only_if_so_declared(overrides):
     small = {"model.backbone": "conv4", "model.widths": (8, 8), "model.precision": "float32"}
     model, task = build_model(with_overrides(default_config(), small | overrides)), random_task()
     variables = jax.jit(functools.partial(model.init, train=False))(jax.random.key(0), task)
@@ -50,7 +50,7 @@ def test_logits_depend_on_neither_other_queries_nor_masked_shots(overrides):
     assert np.ptp(reference[0]) > 0
 
     others_changed = logits(task._replace(query=task.query.at[1:].set(255 - task.query[1:] / 3)))
-    np.testing.assert_allclose(others_changed[0], reference[0], rtol=1e-6)
+    assert np.allclose(others_changed[0], reference[0], rtol=1e-6, atol=0) != model.head.is_transductive
     assert not np.array_equal(others_changed[1], reference[1])
 
     mask = task.mask.at[:, 2:].set(False)

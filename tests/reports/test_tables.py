@@ -84,10 +84,12 @@ def test_a_table_and_its_report(tmp_path, capsys, messages, monkeypatch):
     }
     assert len({test["episodes_id"] for runs in results.values() for _, test in runs}) == 1
     plain, combined = (
-        np.mean([np.load(run / test["details"])["accuracies"] for run, test in runs], 0) for runs in results.values()
+        np.array([np.load(run / test["details"])["accuracies"] for run, test in runs]) for runs in results.values()
     )
     assert cells["Combined"]["gain"] == pytest.approx(100 * (combined - plain).mean(), abs=1e-4)
-    assert cells["Combined"]["gain_ci95"] == pytest.approx(196 * (combined - plain).std() / np.sqrt(40), abs=1e-4)
+    by_episode, by_seed = (100 * (combined - plain).mean(axis) for axis in (0, 1))
+    interval = np.hypot(1.96 * by_episode.std() / np.sqrt(40), 12.7062 * np.ptp(by_seed) / 2)
+    assert cells["Combined"]["gain_ci95"] == pytest.approx(interval, abs=1e-3)
 
     monkeypatch.delattr("fsljax.runs.experiment.Experiment.run")
     assert main(command) == 0 and capsys.readouterr().out == printed

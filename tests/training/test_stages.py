@@ -10,8 +10,6 @@ from PIL import Image
 from fsljax import load_config, run_experiment
 from fsljax.base.errors import InputError
 from fsljax.data import feeds
-from fsljax.data.episodes import Episodes
-from fsljax.evaluation.episodes import Trial
 from fsljax.formats.weights import read_weights, save_weights
 from fsljax.models.variables import flat
 from fsljax.runs import stages
@@ -202,7 +200,7 @@ def test_the_queries_own_attributes_change_no_logit(tmp_path, head):
     write_vectors(tmp_path / "a.csv", names, key="image")
     inputs = Inputs(tiny_config(overrides | {"attributes.path": tmp_path / "a.csv"}))
     split, shape, knowledge = inputs.dataset["test"], inputs.test_shape, inputs.knowledge["test"]
-    episode = Episodes(*(part[0] for part in Trial(split, knowledge, shape, 1, 0).episodes))
+    episode = inputs.test_episodes[0].first
     variables, apply = fresh_variables(inputs), jax.jit(inputs.model.apply, static_argnames="train")
 
     def logits(spoiled):

@@ -2,9 +2,6 @@
 
 import dataclasses
 import functools
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -14,12 +11,18 @@ from ml_collections import ConfigDict
 
 from fsljax import evaluate_features, load_config
 from fsljax.base import devices
+from fsljax.base.files import read_record
+from fsljax.base.workdirs import RESULTS_FILE
 from fsljax.config.building import build_model
-from fsljax.config.catalog import BACKBONES
+from fsljax.config.catalog import backbone_entry
+from fsljax.config.loading import resolve
 from fsljax.data.episodes import Episodes, EpisodeShape
 from fsljax.data.feeds import make_feed
+from fsljax.data.protocols import draw_groups
 from fsljax.data.store import open_dataset
 from fsljax.evaluation.embedding import embed_batches, embed_split
+from fsljax.evaluation.episodes import TEST_STREAM
+from fsljax.formats.pretrained import DINOV2_SMALL, SIGLIP_BASE
 from fsljax.models.few_shot import FewShotModel
 from fsljax.models.variables import nested, without_backbone
 from fsljax.runs import stages
@@ -30,7 +33,7 @@ from fsljax.training.episodic import episode_loss
 from fsljax.training.loop import train
 from fsljax.training.optimizers import Recipe, make_optimizer
 from fsljax.training.step import State, compile_steps, image_steps_per_dispatch
-from tools.bench import work
+from tools.bench import photos, work
 from tools.bench.work import CHECKED_STEPS, WAY, Timing, steady, timed
 
 PEERS_RECIPE = {"head.attention_share": 1.0, "model.alpha": 0.85}  # Baran and Cinbis's, to the letter.
@@ -49,6 +52,16 @@ def episodes(folder: Path) -> Timing:
     return steady(lambda: evaluate_features(features, labels).accuracy, repeats=5)
 
 
+episodes_easyfsl = episodes
+
+
+def iterative_head(folder: Path, head: str) -> Timing:
+    features, labels = work.features()
+    (group,) = draw_groups(EpisodeShape(), np.bincount(labels).astype(np.int32), 0, TEST_STREAM, work.HEAD_EPISODES)
+    np.savez(folder / "episodes.npz", support=group.support, query=group.query, labels=group.labels)
+    return steady(lambda: evaluate_features(features, labels, head=head, episodes=work.HEAD_EPISODES).accuracy)
+
+
 def head_stage(folder: Path, dim: int = 64) -> Timing:
     overrides = {"data.root": work.small_dataset(folder), "data.image_size": 16, "model.widths": (16, dim)}
     opened = Inputs(load_config("mini_conv4", {**overrides, **PEERS_RECIPE, "semantics.path": folder / "vectors.npy"}))
@@ -58,7 +71,7 @@ def head_stage(folder: Path, dim: int = 64) -> Timing:
     for split in ("train", "val"):
         shared[split] = embed_split(opened.model, variables, opened.dataset[split], keep=True)
         shared[f"{split}_semantics"] = opened.knowledge[split].semantics
-    classes, rows = stages.validation_trial(opened).episodes
+    _, classes, rows, *_ = stages.validation_trial(opened).groups[0]
     by_class = [part.reshape(len(rows), WAY, -1) for part in np.split(rows, [WAY * work.SHOT], axis=1)]
     np.savez(folder / f"head{dim}.npz", **shared, classes=classes, rows=np.concatenate(by_class, axis=2))
 
@@ -123,7 +136,7 @@ def asl_step(folder: Path) -> Timing:
 
 
 def _embedding_timing(model: FewShotModel, flat: dict, pixels: np.ndarray) -> Timing:
-    variables = devices.replicate(nested(flat))
+    variables = devices.replicate(model.backbone.for_inference(nested(flat)))
     return steady(lambda: np.concatenate(list(embed_batches(model, variables, pixels)))[:4], repeats=2)
 
 
@@ -132,9 +145,27 @@ def resnet12_embed(folder: Path) -> Timing:
     return _embedding_timing(model, read_initial(folder / "resnet12_embed.pth", model.backbone), pixels)
 
 
-def dinov2_embed(folder: Path) -> Timing:
-    model, pixels = build_model(load_config("dinov2")), work.images(96 if devices.on_cpu() else 4096, 224)
-    return _embedding_timing(model, read_pretrained(BACKBONES["dinov2"], model.backbone), pixels)
+def transformer_embed(folder: Path, name: str, dtype: str) -> Timing:
+    backbone = {"dinov2": DINOV2_SMALL, "siglip": SIGLIP_BASE}[name]
+    config = resolve(
+        load_config("dinov2", {"model.backbone": backbone, "model.precision": dtype if devices.on_cpu() else "auto"})
+    )
+    model, pixels = build_model(config), work.images(work.TRANSFORMER_IMAGES if devices.on_cpu() else 4096, 224)
+    return _embedding_timing(model, read_pretrained(backbone_entry(config.model), model.backbone), pixels)
+
+
+def predict(folder: Path, size: tuple[int, int], exact: bool) -> Timing:
+    command = ["fsljax.main", "predict", "--always-answer", *["--exact"] * exact]
+    return photos.time_all(
+        folder, size, lambda new, out, support: [*command, f"--support={support}", f"--out={out}", new]
+    )
+
+
+def predict_one(folder: Path) -> Timing:
+    saved, root = folder / "fitted.safetensors", photos.write_photos(folder, photos.USUAL)
+    photos.run_module(["fsljax.main", "fit", f"--support={root}/support", f"--out={saved}"])
+    command = ["fsljax.main", "predict", "--always-answer", f"--classifier={saved}"]
+    return photos.time_one(folder, lambda new, out, _: [*command, f"--out={out}", new])
 
 
 def ingest(folder: Path) -> Timing:
@@ -143,21 +174,21 @@ def ingest(folder: Path) -> Timing:
     return Timing(seconds, 0, [float(split.pixels.sum(dtype=np.int64)) for split in splits], "onto disk, with hashes")
 
 
-def _job_timing(folder: Path, name: str, experiment: str, joint_epochs: int) -> Timing:
+def _job_timing(folder: Path, name: str, experiment: str) -> Timing:
     inputs = {"data.root": "jpegs", "model.init": f"{name}.pth", "semantics.path": "vectors.npy"}
-    overrides = {key: folder / file for key, file in inputs.items()} | {"joint.epochs": joint_epochs, **PEERS_RECIPE}
-    flags = [f"--config.{key}={value}" for key, value in overrides.items()]
-    command = [sys.executable, "-m", "fsljax.main", f"--config={experiment}", *flags]
-    seconds, _ = timed(lambda: subprocess.run([*command, f"--workdir={os.environ['FSLJAX_CACHE']}/run"], check=True))
-    opened = Inputs(load_config(experiment, overrides))
-    variables = nested(read_initial(folder / inputs["model.init"], opened.model.backbone))
-    first = next(embed_batches(opened.model, variables, opened.dataset["train"].pixels[:1]))
-    return Timing(seconds, 0, first.ravel().tolist(), "the command with cold caches, compiling included")
+    overrides = {key: folder / file for key, file in inputs.items()} | PEERS_RECIPE
+    overrides |= {"joint.epochs": work.JOINT_EPOCHS[name], "joint.milestones": (1,)}
+    flags, workdir = [f"--config.{key}={value}" for key, value in overrides.items()], Path(tempfile.mkdtemp(dir=folder))
+    seconds, _ = timed(
+        lambda: photos.run_module(["fsljax.main", f"--config={experiment}", f"--workdir={workdir}", *flags])
+    )
+    accuracy = read_record(workdir / RESULTS_FILE)["test"]["accuracy"]
+    return Timing(seconds, 0, [accuracy], "the command with cold caches, compiling included")
 
 
 def whole_job(folder: Path) -> Timing:
-    return _job_timing(folder, "whole_job", "mini_conv4", joint_epochs=1)
+    return _job_timing(folder, "whole_job", "mini_conv4")
 
 
 def resnet12_job(folder: Path) -> Timing:
-    return _job_timing(folder, "resnet12_job", "mini_5shot", joint_epochs=200)
+    return _job_timing(folder, "resnet12_job", "mini_5shot")

@@ -6,6 +6,11 @@ from torch.nn import functional as F
 
 from tools.bench.work import SHOT, WAY
 
+PRETRAINED = {  # The name in transformers, the class that reads only the image tower, and the pixels' mean and spread.
+    "dinov2": ("facebook/dinov2-small", "Dinov2Model", (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "siglip": ("google/siglip-base-patch16-224", "SiglipVisionModel", (0.5,) * 3, (0.5,) * 3),
+}
+
 
 class Backbone(nn.Module):
     def __init__(self, mean: tuple[float, ...], std: tuple[float, ...], **blocks: nn.Module) -> None:
@@ -110,8 +115,34 @@ class Combined(nn.Module):
         self.prior = two_layers(300, 300, dim, 0.4)
 
     def forward(self, items: Tensor, semantics: Tensor) -> Tensor:
-        support, query, scale = items[:, :, :SHOT], items[:, :, SHOT:].flatten(1, 2), self.scale(semantics)
-        agreement = (self.visual(support) * self.semantic(semantics)[:, :, None]).sum(-1, keepdim=True) / 32**0.5
-        prototypes = 0.85 * scale * (agreement.softmax(2) * support).sum(2) + 0.15 * self.prior(semantics)
+        return self.classify(items, *self.class_terms(semantics))
+
+    def class_terms(self, semantics: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self.scale(semantics), self.semantic(semantics), self.prior(semantics)
+
+    def classify(self, items: Tensor, scale: Tensor, key: Tensor, prior: Tensor) -> Tensor:
+        support, query = items[:, :, :SHOT], items[:, :, SHOT:].flatten(1, 2)
+        agreement = (self.visual(support) * key[:, :, None]).sum(-1, keepdim=True) / 32**0.5
+        prototypes = 0.85 * scale * (agreement.softmax(2) * support).sum(2) + 0.15 * prior
         distances = query.square() @ scale.square().mT - 2 * query @ (scale * prototypes).mT
         return -(distances + prototypes.square().sum(-1)[:, None]) / 32
+
+
+class Pretrained(nn.Module):
+    """A model of transformers, from pixels to its one vector."""
+
+    def __init__(self, name: str) -> None:
+        import transformers
+
+        super().__init__()
+        place, kind, *colours = PRETRAINED[name]
+        self.model = getattr(transformers, kind).from_pretrained(place)
+        self.register_buffer("colours", 255 * torch.tensor(colours), persistent=False)
+        if (
+            name == "dinov2"
+        ):  # Only the class token is read, so the last layer's largest part need not run on the others.
+            self.model.encoder.layer[-1].mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
+        self.eval()
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.model(((pixels - self.colours[0]) / self.colours[1]).permute(0, 3, 1, 2)).pooler_output.float()

@@ -3,7 +3,7 @@
 import pickle
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,9 @@ CLASSES = {"train": 64, "val": 16, "test": 20}
 IMAGES_PER_CLASS = 600
 WAY, SHOT, QUERY = 5, 5, 15
 CHECKED_STEPS = 3
+HEAD_EPISODES = 1000
+TRANSFORMER_IMAGES = 64  # On a CPU.
+JOINT_EPOCHS = {"whole_job": 1, "resnet12_job": 10}
 BFLOAT16_TOLERANCE = 0.05
 
 
@@ -22,6 +25,7 @@ class Timing(NamedTuple):
     compile_seconds: float
     result: list[float]  # What the other side must also compute.
     note: str = ""
+    other_forms: Sequence[tuple[float, float]] = ()  # Both times of slower forms, which may compile sooner.
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:

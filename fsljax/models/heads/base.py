@@ -10,11 +10,12 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
+from fsljax.base.errors import InputError
 from fsljax.models.task import Scores, Task
 
 
 class Head(nn.Module):
-    """A pure function of one episode. A query's logits must not depend on the other queries.
+    """A pure function of one episode. Unless it `is_transductive`, no query's logits may depend on another query.
 
     Define `__call__`, and see `register_head`. The properties say what the head can do.
 
@@ -42,6 +43,10 @@ class Head(nn.Module):
 
     @property
     def works_without_shots(self) -> bool:
+        return False
+
+    @property
+    def is_transductive(self) -> bool:
         return False
 
     @property
@@ -84,6 +89,23 @@ class FittedHead(Head):
         """Arrays by name, and the settings that gave them. `score` validates a candidate; labels ascend."""
         raise TypeError(f"{type(self).__name__} must define fit")
 
+    @property
+    def serves_every_shot(self) -> bool:
+        """Whether `score` mixes 1-shot, 5-shot and noisy episodes. Otherwise they are like the run's test."""
+        return False
+
+    @nn.nowrap
+    def check_width(self, task: Task, fitted_on: int) -> None:
+        if (width := task.query.shape[-1]) != fitted_on:
+            raise InputError(
+                f"the head was fitted on features of width {fitted_on}, not {width}: give those of the same backbone"
+            )
+
+
+def learned_factor(head: Head, name: str) -> Float[Array, ""]:
+    """A positive number that starts at 1, for use inside a compact method."""
+    return jnp.exp(head.param(f"log_{name}", nn.initializers.zeros, ()))
+
 
 def cross_entropy(logits: Float[Array, "n classes"], labels: Int[Array, " n"]) -> Float[Array, ""]:
     return optax.softmax_cross_entropy(logits, jax.nn.one_hot(labels, logits.shape[-1])).mean()
@@ -101,6 +123,30 @@ def squared_distances(rows: Float[Array, "n dim"], columns: Float[Array, "m dim"
 def unit(vectors: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
     """Scales to length 1, with a finite gradient at zero."""
     return vectors * jax.lax.rsqrt(jnp.maximum((vectors**2).sum(-1, keepdims=True), 1e-24))
+
+
+def cosines(rows: Float[Array, "n dim"], columns: Float[Array, "m dim"]) -> Float[Array, "n m"]:
+    return inner(unit(rows), unit(columns))
+
+
+def ridge_coefficients(
+    inputs: Float[Array, "n dim"], targets: Float[Array, "n outputs"], penalty: Array
+) -> Float[Array, "dim outputs"]:
+    """(XᵀX + λI)⁻¹ XᵀY, or the equal Xᵀ (XXᵀ + λI)⁻¹ Y where that system is the smaller."""
+    count, dim = inputs.shape
+    if count < dim:
+        return inner(inputs.T, jnp.linalg.solve(inner(inputs, inputs) + penalty * jnp.eye(count), targets).T)
+    return jnp.linalg.solve(inner(inputs.T, inputs.T) + penalty * jnp.eye(dim), inner(inputs.T, targets.T))
+
+
+def support_targets(task: Task) -> Float[Array, "shots way"]:
+    """The one-hot labels of `task.flat_support`. A shot that is masked has only zeros."""
+    way, shot = task.mask.shape
+    return jnp.eye(way).repeat(shot, axis=0) * task.mask.reshape(-1, 1)
+
+
+def support_loss(logits: Float[Array, "shots way"], task: Task) -> Float[Array, ""]:
+    return optax.softmax_cross_entropy(logits, support_targets(task)).sum() / task.mask.sum()
 
 
 def equal_weights(mask: Bool[Array, "way shot"]) -> Float[Array, "way shot"]:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from fsljax.base.errors import InputError
 from fsljax.models.heads import bayes_fit
-from fsljax.models.heads.base import FittedHead, inner, unit
+from fsljax.models.heads.base import FittedHead, cosines, inner, support_targets, unit
 from fsljax.models.heads.bayes_fit import Fitted
 from fsljax.models.layers import like
 from fsljax.models.task import Scores, Task
@@ -21,19 +21,39 @@ _OUTLIERS_PER_WRONG_LABEL = 0.3
 _MISS_ALLOWED = 2.0  # Times what chance gives.
 
 
-class _Evidence(NamedTuple):
+class Evidence(NamedTuple):
     total: Float[Array, "*batch way dim"]
     images: Float[Array, "*batch way 1"]
 
     @classmethod
-    def of(cls, shares: Float[Array, "n way"], support: Float[Array, "n dim"]) -> "_Evidence":
+    def of(cls, shares: Float[Array, "n way"], support: Float[Array, "n dim"]) -> "Evidence":
         return cls(inner(shares.T, support.T), shares.sum(0)[:, None])
 
     def posterior(self, prior: Float[Array, "way dim"], spread: Float[Array, " dim"]) -> tuple[Array, Array]:
         """The mean and the variance of a class's next image."""
-        spread = like(spread, self.total)
+        prior, spread = like(prior, self.total), like(spread, self.total)
         shrinkage = 1 + self.images * spread
         return (prior + spread * self.total) / shrinkage, 1 + spread / shrinkage
+
+
+class Belief(NamedTuple):
+    """What the names and the shots say of an episode's classes."""
+
+    fitted: Fitted
+    prior: Float[Array, "way dim"]
+    evidence: Evidence
+    lenders: Float[Array, "way base"]  # Each training class's share in the precision on the leading axes.
+
+    def log_densities(self, query: Float[Array, "queries dim"], evidence: Evidence) -> Float[Array, "queries way"]:
+        """Gaussian. The evidence has a first axis, of length 1 or with an entry for each query."""
+        fitted, rank = self.fitted, self.fitted.precisions.shape[-1]
+        mean, variance = (part.swapaxes(0, 1) for part in evidence.posterior(self.prior, fitted.spread))
+        offsets = (query[None] - mean) * jax.lax.rsqrt(variance)
+        leading, rest = jnp.split(offsets, [rank], axis=-1)
+        precision = jnp.einsum("wb,bij->wij", self.lenders, fitted.precisions, precision="highest")
+        distances = (jnp.matmul(leading, precision, precision="highest") * leading).sum(-1) + (rest**2).sum(-1)
+        volumes = jnp.log(variance).sum(-1) + inner(self.lenders, fitted.log_determinants[None])
+        return -0.5 * (distances + volumes).T
 
 
 class Bayes(FittedHead):
@@ -61,6 +81,10 @@ class Bayes(FittedHead):
     def works_without_shots(self) -> bool:
         return self.semantics
 
+    @property
+    def serves_every_shot(self) -> bool:
+        return True
+
     @nn.nowrap
     def fit(
         self, features: np.ndarray, labels: np.ndarray, semantics: np.ndarray | None, score: Callable[[dict], float]
@@ -77,37 +101,36 @@ class Bayes(FittedHead):
     def __call__(self, task: Task, *, train: bool) -> Scores:
         if self.is_initializing():
             return Scores(jnp.zeros((len(task.query), len(task.mask))))
-        fitted, (way, shot) = Fitted(**self.variables["fitted"]), task.mask.shape
-        if (width := task.query.shape[-1]) != len(fitted.centre):
-            raise InputError(
-                f"the head was fitted on features of width {len(fitted.centre)}, not {width}: "
-                "give those of the same backbone"
-            )
+        fitted, (way, shot) = Fitted(*map(self.variables["fitted"].get, Fitted._fields)), task.mask.shape
+        self.check_width(task, len(fitted.centre))
         support, query = (inner(unit(x) - fitted.centre[None], fitted.axes) for x in (task.flat_support, task.query))
         kinship = _kinship(fitted, task.semantics if self.semantics else None, way)
         prior = inner(kinship, fitted.regression)
 
-        given = jnp.repeat(jnp.eye(way), shot, axis=0) * task.mask.reshape(-1, 1)
+        given = support_targets(task)
         familiarity, shift = jnp.ones(()), jnp.zeros_like(prior[:1])
         if self.cautious and shot:
-            familiarity, shift = _familiarity(fitted, _Evidence.of(given, support), prior)
+            familiarity, shift = _familiarity(fitted, Evidence.of(given, support), prior)
             spread = familiarity * fitted.spread + (1 - familiarity) * fitted.spread.mean()
             fitted = fitted._replace(spread=spread, tempering=familiarity * fitted.tempering)
             support, query, prior = support - shift, query - shift, familiarity * prior
         shares = _responsibilities(fitted, support, given, prior, self.rounds) if shot else given
         if self.cautious:  # Nothing speaks for a class's only image, so it would always be doubted.
             shares = jnp.where((given * given.sum(0, keepdims=True)).sum(1, keepdims=True) > 1, shares, given)
-        evidence = _Evidence.of(shares, support)
+        evidence = Evidence.of(shares, support)
 
         def likeness(prior: Array) -> Float[Array, "way base"]:
-            return fitted.look_sharpness * inner(unit(evidence.posterior(prior, fitted.spread)[0]), unit(fitted.means))
+            return fitted.look_sharpness * cosines(evidence.posterior(prior, fitted.spread)[0], fitted.means)
 
         neighbours = inner(nn.softmax(likeness(prior) + fitted.name_sharpness * kinship), fitted.means.T)
         prior += familiarity * fitted.neighbour_share * (neighbours - prior)
         lenders = nn.softmax(familiarity * likeness(prior))
-        logits = _log_densities(fitted, query, *evidence.posterior(prior, fitted.spread), lenders)
+        logits = self.logits(Belief(fitted, prior, evidence, lenders), query)
         kept = (shares * given).sum(1).reshape(task.mask.shape)
         return Scores(logits, attention=kept / jnp.maximum(kept.sum(1, keepdims=True), 1e-12))
+
+    def logits(self, belief: Belief, query: Float[Array, "queries dim"]) -> Float[Array, "queries way"]:
+        return belief.log_densities(query, Evidence(*(part[None] for part in belief.evidence)))
 
 
 def _kinship(fitted: Fitted, semantics: Array | None, way: int) -> Float[Array, "way base"]:
@@ -122,7 +145,7 @@ def _kinship(fitted: Fitted, semantics: Array | None, way: int) -> Float[Array, 
     return inner(unit(semantics - fitted.semantic_centre[None]), fitted.names)
 
 
-def _familiarity(fitted: Fitted, evidence: _Evidence, prior: Float[Array, "way dim"]) -> tuple[Array, Array]:
+def _familiarity(fitted: Fitted, evidence: Evidence, prior: Float[Array, "way dim"]) -> tuple[Array, Array]:
     """1 if the classes lie where they are predicted, and near 0 if all miss alike. And the shift that undoes that."""
     present, images = evidence.images > 0, jnp.maximum(evidence.images, 1)
     miss = ((evidence.total / images - prior) * present).sum(0, keepdims=True) / present.sum().clip(min=1)
@@ -143,11 +166,11 @@ def _responsibilities(
     shares, rate, present = given, jnp.asarray(_NOISE_RATE), given.sum(1, keepdims=True)
     as_outlier = _log_normal(support, 0, 1 + fitted.means.var(0, keepdims=True))[:, None]
     for _ in range(rounds):
-        evidence = _Evidence.of(shares, support)
+        evidence = Evidence.of(shares, support)
 
-        def without_itself(row: tuple[Array, Array], evidence: _Evidence = evidence) -> Float[Array, " way"]:
+        def without_itself(row: tuple[Array, Array], evidence: Evidence = evidence) -> Float[Array, " way"]:
             image, share = row[0][None], row[1][:, None]
-            others = _Evidence(evidence.total - share * image, evidence.images - share)
+            others = Evidence(evidence.total - share * image, evidence.images - share)
             return _log_normal(image, *others.posterior(prior, fitted.spread))
 
         likelihoods = jnp.hstack([jax.lax.map(without_itself, (support, shares), batch_size=256), as_outlier])
@@ -157,21 +180,3 @@ def _responsibilities(
         wrong = (given * (1 - shares)).sum()
         rate = (wrong + _NOISE_RATE_WEIGHT * _NOISE_RATE) / (given.sum() + _NOISE_RATE_WEIGHT)
     return shares
-
-
-def _log_densities(
-    fitted: Fitted, query: Float[Array, "queries dim"], mean: Array, variance: Array, lenders: Float[Array, "way base"]
-) -> Float[Array, "queries way"]:
-    """Gaussian, with the precision on the leading axes borrowed from the `lenders`."""
-    rank = fitted.precisions.shape[-1]
-    offsets = (query[None] - mean[:, None]) * jax.lax.rsqrt(variance)[:, None]
-    leading, precision = offsets[..., :rank], jnp.einsum("wb,bij->wij", lenders, fitted.precisions, precision="highest")
-    distances = (jnp.matmul(leading, precision, precision="highest") * leading).sum(-1) + (
-        offsets[..., rank:] ** 2
-    ).sum(-1)
-    return (
-        -0.5
-        * (
-            distances + jnp.log(variance).sum(-1)[:, None] + (lenders * fitted.log_determinants[None]).sum(-1)[:, None]
-        ).T
-    )

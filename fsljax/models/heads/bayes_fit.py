@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fsljax.base.errors import InputError
+from fsljax.models.heads.tuned import coordinate_search
 
 _MOST_WIDTH = 4096
 _MOST_IMAGES = 600  # Of a class.
@@ -127,13 +128,8 @@ def search(
     *,
     cautious: bool = True,
 ) -> tuple[dict, dict[str, float]]:
-    """Tries each setting's values in turn, and keeps what scores better. The `zeroed` ones stay 0."""
+    """The fit, and the settings that score best. The `zeroed` ones stay 0."""
     statistics = _Statistics(features, labels, semantics)
     choices = statistics.tempered_choices() if cautious else _CHOICES
-    settings = {name: 0.0 if name in zeroed else values[0] for name, values in choices.items()}
-    best = score(statistics.fitted(settings))
-    for name, values in choices.items():
-        for value in () if name in zeroed else values[1:]:
-            if (tried := score(statistics.fitted(settings | {name: value}))) > best:
-                best, settings[name] = tried, value
+    settings = coordinate_search(choices | dict.fromkeys(zeroed, (0.0,)), lambda tried: score(statistics.fitted(tried)))
     return statistics.fitted(settings), settings

@@ -1,6 +1,6 @@
 """Cosine to the class mean: the head for a general backbone, when there are no training classes."""
 
-from fsljax.models.heads.base import Head, class_means, inner, unit
+from fsljax.models.heads.base import Head, class_means, cosines, unit
 from fsljax.models.task import Scores, Task
 
 
@@ -15,4 +15,4 @@ class Cosine(Head):
 
     def __call__(self, task: Task, *, train: bool) -> Scores:
         prototypes = class_means(task._replace(support=unit(task.support)))
-        return Scores(self.scale * inner(unit(task.query), unit(prototypes)))
+        return Scores(self.scale * cosines(task.query, prototypes))

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from fsljax.models import gaussian_process
-from fsljax.models.heads.base import Head
+from fsljax.models.heads.base import Head, support_targets
 from fsljax.models.task import Scores, Task
 
 
@@ -43,7 +43,7 @@ class GaussianProcess(Head):
             return Scores(jnp.zeros((len(task.query), way)))
         views, names = self.views or task.query.shape[1:], task.semantics if self.names else None
         support, query = (gaussian_process.normalised(rows, views) for rows in (task.flat_support, task.query))
-        given = jnp.eye(way).repeat(shot, axis=0) * task.mask.reshape(-1, 1)
+        given = support_targets(task)
         with jax.default_matmul_precision("highest"):
             if names is None:
                 axes = jnp.zeros((query.shape[1], way))

@@ -2,7 +2,7 @@
 
 import flax.linen as nn
 
-from fsljax.models.heads.base import Head, inner, unit
+from fsljax.models.heads.base import Head, cosines
 from fsljax.models.task import Scores, Task
 
 
@@ -14,5 +14,5 @@ class Matching(Head):
         return False
 
     def __call__(self, task: Task, *, train: bool) -> Scores:
-        cosines = inner(unit(task.query), unit(task.flat_support)).reshape(-1, *task.mask.shape)
-        return Scores(nn.logsumexp(cosines, axis=-1, where=task.mask))
+        likeness = cosines(task.query, task.flat_support).reshape(-1, *task.mask.shape)
+        return Scores(nn.logsumexp(likeness, axis=-1, where=task.mask))
