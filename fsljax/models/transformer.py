@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -101,6 +102,21 @@ class AttentionPool(Layer):
         return pooled + self.feed_forward(self.norm(pooled, "norm2"))
 
 
+def _through_layers(parent: nn.Module, layer: Layer, count: int, tokens: Tokens, bias: Array | float = 0.0) -> Tokens:
+    """Through the parent's first `count` layers, which are all like `layer` and so need to be traced only once."""
+    for name in (f"layer_{index}" for index in range(count)):
+        if parent.is_initializing():
+            tokens = layer.copy(parent=parent, name=name)(tokens, bias)
+        else:
+            tokens = _apply(layer, parent.get_variable("params", name, {}), tokens, bias)
+    return tokens
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _apply(layer: Layer, params: Any, tokens: Tokens, bias: Array | float) -> Any:
+    return layer.apply({"params": params}, tokens, bias)
+
+
 class VisionTransformer(nn.Module):
     """An image's class token or, with `pools_by_attention`, its pooled patches."""
 
@@ -131,9 +147,10 @@ class VisionTransformer(nn.Module):
         if self.normalises_input:
             tokens = nn.LayerNorm(self.epsilon, name="input_norm")(tokens)
         sizes = self.heads, self.hidden, self.epsilon, self.activation, self.dtype
-        for index in range(self.depth):
-            only_first = index == self.depth - 1 and not self.pools_by_attention
-            tokens = NormFirstLayer(*sizes, name=f"layer_{index}")(tokens, keep=1 if only_first else None)
+        whole_layers = self.depth if self.pools_by_attention else self.depth - 1
+        tokens = _through_layers(self, NormFirstLayer(*sizes, parent=None), whole_layers, tokens)
+        if not self.pools_by_attention:
+            tokens = NormFirstLayer(*sizes, name=f"layer_{whole_layers}")(tokens, keep=1)
         tokens = nn.LayerNorm(self.epsilon, name="norm")(tokens)
         if self.pools_by_attention:
             tokens = AttentionPool(*sizes, name="pool")(tokens)
@@ -165,9 +182,8 @@ class TextTower(nn.Module):
     @nn.compact
     def __call__(self, tokens: Tokens, read_at: Int[Array, " n"]) -> Float[Array, "n projection"]:
         bias = jnp.where(jnp.tri(tokens.shape[1], dtype=bool), 0, -jnp.inf)[None, None] if self.causal else 0.0
-        for index in range(self.depth):
-            layer = NormFirstLayer(self.heads, self.hidden, self.epsilon, self.activation, name=f"layer_{index}")
-            tokens = layer(tokens, bias)
+        layer = NormFirstLayer(self.heads, self.hidden, self.epsilon, self.activation, parent=None)
+        tokens = _through_layers(self, layer, self.depth, tokens, bias)
         read = nn.LayerNorm(self.epsilon, name="norm")(tokens[jnp.arange(len(tokens)), read_at])
         return nn.Dense(self.projection, precision="highest", name="projection")(read)
 
@@ -188,9 +204,9 @@ class TextEncoder(nn.Module):
             table = self.param("relative_bias", nn.initializers.zeros, (self.relative_buckets, self.heads))
             bias += table[_relative_buckets(tokens.shape[1], self.relative_buckets)].transpose(2, 0, 1)[None]
         tokens = nn.LayerNorm(self.epsilon, name="input_norm")(tokens)
-        for index in range(self.depth):
-            tokens = NormAfterLayer(self.heads, self.hidden, self.epsilon, name=f"layer_{index}")(tokens, bias)
-        return tokens
+        return _through_layers(
+            self, NormAfterLayer(self.heads, self.hidden, self.epsilon, parent=None), self.depth, tokens, bias
+        )
 
 
 def _relative_buckets(length: int, buckets: int) -> Int[np.ndarray, "tokens tokens"]:
