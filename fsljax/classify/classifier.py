@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
+from fsljax.base.batching import thread_pool
 from fsljax.base.errors import InputError, listed
 from fsljax.base.outputs import check_output, write_output
 from fsljax.classify import storage
@@ -130,10 +131,14 @@ class Classifier:
         )
         if exact and not encoder.exact:
             raise InputError("the classifier was made without --exact, and new images must be read as its own were")
-        knowledge = encoder.describe(new, sources) if new else Knowledge()
+        with thread_pool(1) as pool:  # Loading the text tower leaves a core idle, and so does compiling the others.
+            described = pool.submit(lambda: encoder.describe(new, sources) if new else Knowledge())
+            if sources != Sources() or encoder.has_own_head:
+                described.result()  # A fault in the user's vectors should not wait for the images.
+            embedded, problems = given.embed(encoder, skip_unreadable)
+        embedded = dataclasses.replace(embedded, knowledge=(knowledge := described.result()))
         if extending and new and (knowledge.semantics is None) != (extending.support.knowledge.semantics is None):
             raise InputError("give class vectors for the new classes if, and only if, the old ones have them")
-        embedded, problems = given.embed(encoder, knowledge, skip_unreadable)
         if extending and embedded.features.shape[1:] != (shape := extending.support.features.shape[1:]):
             raise InputError(f"the classifier has features of shape {shape}, not {embedded.features.shape[1:]}")
         whole = extending.support.joined(embedded) if extending else embedded

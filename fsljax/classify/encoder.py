@@ -154,7 +154,7 @@ class Encoder:
 
     @functools.cached_property
     def _cache_path(self) -> Path:
-        identity = embedding_identity(self.model, self.variables)
+        identity = embedding_identity(self.model, self._on_device)
         return cache_folder() / "images" / f"{digest(CACHE_VERSION, identity, self.resize, self.exact)}.sqlite"
 
     @functools.cached_property

@@ -42,13 +42,13 @@ class Examples:
         labels = np.repeat(np.arange(len(by_class)), [len(named.names) for named in by_class.values()])
         return cls(list(by_class), paths, labels, images, table=found)
 
-    def embed(self, encoder: Encoder, knowledge: Knowledge, skip_unreadable: bool) -> tuple[Support, dict[str, str]]:
-        """The support, and why some images are not in it."""
+    def embed(self, encoder: Encoder, skip_unreadable: bool) -> tuple[Support, dict[str, str]]:
+        """The support without its class vectors, and why some images are not in it."""
         if self.features is not None:
             if not encoder.takes_features:
                 raise InputError("this classifier was made from images: give it images, and not features")
             arrays = encoder.items_of(self.features), no_sketches(len(self.paths))
-            return Support(self.classes, self.paths, self.labels, *arrays, knowledge), {}
+            return Support(self.classes, self.paths, self.labels, *arrays, Knowledge()), {}
         features: dict[int, np.ndarray] = {}
         sketches = no_sketches(len(self.paths))
         problems: dict[str, str] = {}
@@ -66,5 +66,5 @@ class Examples:
         stacked = np.stack(list(features.values())) if kept else np.zeros((0, *encoder.item_shape), np.float32)
         paths = [self.paths[at] for at in kept]
         return Support(
-            self.classes, paths, self.labels[kept], stacked, sketches[kept], knowledge, encoder.views
+            self.classes, paths, self.labels[kept], stacked, sketches[kept], Knowledge(), encoder.views
         ), problems

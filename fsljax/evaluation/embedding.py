@@ -16,7 +16,7 @@ from fsljax.base.files import cached, digest, write_rows
 from fsljax.base.progress import log, progress
 from fsljax.data.store import Split
 from fsljax.models.few_shot import FewShotModel
-from fsljax.models.variables import Variables, backbone_of, is_large
+from fsljax.models.variables import Variables, backbone_of, backbone_size, is_large
 
 _BATCHES_PER_DISPATCH = 32  # On a CPU each dispatch pays for fresh memory.
 
@@ -36,7 +36,8 @@ def _embed(model: FewShotModel, variables: Variables, batches: Shaped[Array, "ba
 
 def _batch_size(variables: Variables, item_size: int, count: int) -> int:
     """On a CPU small batches stay in the cache, but large weights need more images to repay reading them."""
-    at_84_pixels = (20 if is_large(variables) else 4) if devices.on_cpu() else 512 * jax.device_count()
+    on_cpu = 32 if backbone_size(variables) > 50_000_000 else 20 if is_large(variables) else 4
+    at_84_pixels = on_cpu if devices.on_cpu() else 512 * jax.device_count()
     return max(1, min(at_84_pixels * 84 * 84 * 3 // item_size, 1 << (count - 1).bit_length()))
 
 

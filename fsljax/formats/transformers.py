@@ -57,7 +57,7 @@ def transformer_layers(tensors: Flat) -> Flat:
         ours = f"layer_{match[1]}/{inner[match[2]]}" if match and match[2] in inner else outer.get(theirs)
         if ours and kind in ("weight", "bias"):
             leaf = "bias" if kind == "bias" else "kernel" if values.ndim == 2 else "scale"
-            layers[f"{ours}/{leaf}"] = np.ascontiguousarray(values.T)
+            layers[f"{ours}/{leaf}"] = values.T  # A view. Moving it to the device copies it anyway.
             if leaf == "kernel" and f"{theirs}.bias" not in tensors:
                 layers[f"{ours}/bias"] = np.zeros(len(values), np.float32)
     return layers
@@ -68,7 +68,8 @@ def vision_weights(tensors: Flat, sizes: Mapping[str, Any]) -> Flat:
     for name in weights:  # DINOv2's layer scales fold into the linear layer before them.
         if match := re.fullmatch(r"layer_(\d+)/(attended|output)/\w+", name):
             number = 1 if match[2] == "attended" else 2
-            weights[name] = weights[name] * tensors.get(f"encoder.layer.{match[1]}.layer_scale{number}.lambda1", 1)
+            if (scale := tensors.get(f"encoder.layer.{match[1]}.layer_scale{number}.lambda1")) is not None:
+                weights[name] = weights[name] * scale
 
     def embedding(*names: str, otherwise: Any = None) -> np.ndarray:
         found = [tensors[f"embeddings.{name}"] for name in names if f"embeddings.{name}" in tensors]

@@ -33,6 +33,10 @@ def without_backbone(variables: Variables) -> Variables:
     return nested({name: value for name, value in flat(variables).items() if part_of(name) != "backbone"})
 
 
+def backbone_size(variables: Variables) -> int:
+    return sum(values.size for values in flat(backbone_of(variables)).values())
+
+
 def is_large(variables: Variables) -> bool:
     """Whether the backbone is of ResNet-12's kind, and not of Conv-4's."""
-    return sum(values.size for values in flat(backbone_of(variables)).values()) > 1_000_000
+    return backbone_size(variables) > 1_000_000
