@@ -10,6 +10,7 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+import threadpoolctl
 import torch
 import torchvision
 from torch.nn import functional as F
@@ -83,7 +84,8 @@ def iterative_head(folder: Path, head: str) -> Timing:
         return 100 * float((found.argmax(-1) == drawn["labels"][:count]).mean())
 
     first, _ = timed(lambda: accuracy(1))  # It imports.
-    seconds, result = timed(lambda: accuracy(work.HEAD_EPISODES))
+    with threadpoolctl.threadpool_limits(1 if head == "logistic" else None):  # More threads slow so small a fit.
+        seconds, result = timed(lambda: accuracy(work.HEAD_EPISODES))
     return Timing(seconds, first, [result], "scikit-learn" if head == "logistic" else "EasyFSL")
 
 
