@@ -17,7 +17,7 @@ demo: install
 	$(RUN) fsljax.main --config=experiments/demo.py
 
 test: install
-	$(RUN) pytest --numprocesses=2 --dist=loadfile $(ARGS)
+	$(RUN) pytest --numprocesses=2 --dist=worksteal $(ARGS)
 
 test-long: install
 	$(RUN) pytest -m long $(ARGS)
@@ -28,10 +28,10 @@ lint: install
 	$(RUN) mypy
 
 # PyTorch lives in an environment of its own.
-BENCH = VENV=.venv-bench EXTRAS=bench,test
+BENCH = VENV=.venv-bench EXTRAS=bench,onnx,test
 
 test-peers:
-	$(MAKE) test $(BENCH) ARGS='-m peers'
+	$(MAKE) test $(BENCH) ARGS='-m "peers or large"'
 
 benchmark:
 	$(MAKE) install $(BENCH)

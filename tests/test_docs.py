@@ -49,7 +49,7 @@ def readers_folder(tmp_path, tiny_run, monkeypatch, own_heads):
     monkeypatch.setattr("fsljax.load_config", load_tiny_config, raising=False)
 
 
-@pytest.mark.hub
+@pytest.mark.large
 def test_every_public_name_has_an_example_that_runs(readers_folder):
     for name in fsljax.__all__:
         example = doctest.DocTestParser().get_doctest(
@@ -59,8 +59,12 @@ def test_every_public_name_has_an_example_that_runs(readers_folder):
         assert f"`{name}" in (ROOT / "docs/api.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.hub
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "(?:sh|python)")], ids=lambda page: page.name)
+def with_examples(page):
+    classifies = any("fsljax predict --classes" in block for block in blocks(page, "sh"))
+    return pytest.param(page, id=page.name, marks=[pytest.mark.large] * classifies)
+
+
+@pytest.mark.parametrize("page", [with_examples(page) for page in PAGES if blocks(page, "(?:sh|python)")])
 def test_examples(page, tmp_path, readers_folder):
     """A command with a PLACEHOLDER, or one that downloads data, is only checked."""
     namespace = {}

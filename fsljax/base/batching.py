@@ -43,3 +43,8 @@ def results_in_order(futures: Iterable[Future[T]], ahead: int) -> Iterator[T]:
         if len(pending) > ahead:
             yield pending.popleft().result()
     yield from (future.result() for future in pending)
+
+
+def split_by_label(rows: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
+    """The rows of each label that has any. The labels ascend."""
+    return np.split(rows, np.flatnonzero(np.diff(labels)) + 1)

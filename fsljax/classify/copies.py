@@ -7,6 +7,8 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 from PIL import Image
 
+from fsljax.base.batching import split_by_label
+
 _SKETCH_SIDE = 16
 _ROUNDING = 1e-5
 # Shares of the usual distance between two images of a class. They follow the data, since two parts from one factory
@@ -47,7 +49,7 @@ class Looks(NamedTuple):
 def usual_distances(looks: Looks, labels: Int[np.ndarray, " n"]) -> Float[np.ndarray, " 2"]:
     """Between two different images of a class. Labels ascend."""
     within = [np.zeros((2, 0))]
-    for rows in np.split(np.arange(len(labels)), np.flatnonzero(np.diff(labels)) + 1):
+    for rows in split_by_label(np.arange(len(labels)), labels):
         sample = looks.take(rows[:: len(rows) // 32 + 1])
         distances = sample.distances(sample)
         within.append(distances[:, distances[0] > _ROUNDING])

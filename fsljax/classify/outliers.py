@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import special
 
+from fsljax.base.batching import split_by_label
 from fsljax.classify.copies import usual_distances
 from fsljax.classify.support import Support
 
@@ -25,10 +26,8 @@ def outlier_chances(support: Support, suggested: Int[np.ndarray, " n"]) -> Float
         return offsets / max(1.48 * np.median(abs(offsets[judged])), floor, 1e-9)
 
     remoteness, between_classes = _remoteness(support)
-    by_class = np.split(remoteness, support.counts.cumsum()[:-1])
-    quartile, median = (
-        np.concatenate([[np.quantile(each, q)] * len(each) for each in by_class if len(each)]) for q in (0.25, 0.5)
-    )
+    by_class = split_by_label(remoteness, labels)
+    quartile, median = (np.concatenate([[np.quantile(each, q)] * len(each) for each in by_class]) for q in (0.25, 0.5))
     to_all, beyond_all = _distances_to_class(support, suggested, judged)
     # Outliers may be most of a class. Its true members are then the half that lies nearer to the other classes.
     to_half, beyond_half = _distances_to_class(support, suggested, judged & (remoteness <= median))
@@ -43,7 +42,7 @@ def outlier_chances(support: Support, suggested: Int[np.ndarray, " n"]) -> Float
 def _remoteness(support: Support) -> tuple[Float[np.ndarray, " n"], float]:
     """Each image's distance to the nearest few of other classes, and the usual distance between classes."""
     points, labels, nearest, usual = support.looks.features, support.labels, [], []
-    for rows in np.split(np.arange(len(labels)), np.flatnonzero(np.diff(labels)) + 1):
+    for rows in split_by_label(np.arange(len(labels)), labels):
         others = np.flatnonzero(labels != labels[rows[0]])
         distances = np.sort(1 - points[rows] @ points[others[:: len(others) // _MOST_STRANGERS + 1]].T)
         nearest.append(distances[:, :5].mean(1))

@@ -14,7 +14,6 @@ from fsljax.classify.classifier import Classifier
 from fsljax.classify.copies import copies_among, usual_distances
 from fsljax.classify.examples import Examples
 from fsljax.data.source import loosely
-from fsljax.semantics.knowledge import Knowledge
 
 _Z = 1.96
 
@@ -89,7 +88,7 @@ def score_classifier(
     >>> fsljax.score_classifier(classifier, {"cat": np.float32([[7, 2], [3, 4]])}).accuracy
     0.5
     """
-    tested, problems = Examples.gather(labelled, table=labels).embed(classifier.encoder, Knowledge(), skip_unreadable)
+    tested, problems = Examples.gather(labelled, table=labels).embed(classifier.encoder, skip_unreadable)
     none, number = len(classifier.classes), {loosely(name): at for at, name in enumerate(classifier.classes)}
     numbers = np.array([number.get(loosely(name), none) for name in tested.classes], int)
     if not (numbers[tested.labels] < none).any():

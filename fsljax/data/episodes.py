@@ -1,17 +1,16 @@
 """An episode is row numbers into a split: a pure function of a key and the episode's number."""
 
 import dataclasses
-import functools
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Int
 
 from fsljax.base.errors import InputError, listed
 from fsljax.data.noise import Noise
-from fsljax.data.sampling import Key, child, children, distinct, key_of
+from fsljax.data.sampling import Keys, children, distinct, keys_of
+
+_AT_ONCE = 1000  # Episodes, whose numbers stay in the processor's cache.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,21 +59,16 @@ def sample_episodes(shape: EpisodeShape, counts: np.ndarray, seed: int, stream: 
 
     A seed and a stream give the same classes and queries at every shot and under every noise.
     """
-    return jax.device_get(_sample_many(shape, counts, seed, stream, np.asarray(numbers)))
+    keys = keys_of(seed, stream, numbers)
+    parts = [_sample(shape, counts, part) for part in np.split(keys, range(_AT_ONCE, len(keys), _AT_ONCE))]
+    return Episodes(*(np.concatenate(field, dtype=np.int32) for field in zip(*parts, strict=True)))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _sample_many(shape: EpisodeShape, counts: Array, seed: Array, stream: Array, numbers: Array) -> Episodes:
-    key = child(key_of(seed), stream)
-    classes, rows = jax.vmap(lambda number: _sample(shape, counts, child(key, number)))(numbers)
-    return Episodes(classes, rows.astype(jnp.int32))  # Even under jax_enable_x64.
-
-
-def _sample(shape: EpisodeShape, counts: Int[Array, " classes"], key: Key) -> tuple[Array, Array]:
-    class_key, image_key, noise_key = children(key, 3)
-    classes = distinct(class_key, shape.way, len(counts))
-    starts = counts.cumsum() - counts
-    rows = (starts[classes][None] + distinct(image_key, shape.images_per_class, counts[classes])).T
-    query, support, spare = jnp.split(rows, [shape.query, shape.query + shape.shot], axis=1)
-    support = shape.noise.apply(noise_key, support, spare, classes, counts)
-    return classes, jnp.concatenate([support.ravel(), query.ravel()])
+def _sample(shape: EpisodeShape, counts: Int[np.ndarray, " classes"], keys: Keys) -> Episodes:
+    class_keys, image_keys, noise_keys = children(keys, 3)
+    classes = distinct(class_keys, shape.way, np.array([[len(counts)]]))[:, 0]
+    starts = counts.cumsum(dtype=np.int32) - counts
+    rows = starts[classes][..., None] + distinct(image_keys, shape.images_per_class, counts[classes])
+    query, support, spare = np.split(rows, [shape.query, shape.query + shape.shot], axis=2)
+    support = shape.noise.apply(noise_keys, support, spare, classes, counts)
+    return Episodes(classes, np.hstack([part.reshape(len(keys), -1) for part in (support, query)]))

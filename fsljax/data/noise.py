@@ -2,11 +2,11 @@
 
 import dataclasses
 
-import jax.numpy as jnp
-from jaxtyping import Array, Int
+import numpy as np
+from jaxtyping import Int
 
 from fsljax.base.errors import InputError
-from fsljax.data.sampling import Key, children, distinct, random_bits
+from fsljax.data.sampling import Keys, children, distinct, permutations, random_bits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,47 +46,49 @@ class Noise:
 
     def apply(
         self,
-        key: Key,
-        support: Int[Array, "way shot"],
-        spare: Int[Array, "way spare"],
-        classes: Int[Array, " way"],
-        counts: Int[Array, " classes"],
-    ) -> Int[Array, "way shot"]:
+        keys: Keys,
+        support: Int[np.ndarray, "n way shot"],
+        spare: Int[np.ndarray, "n way spare"],
+        classes: Int[np.ndarray, "n way"],
+        counts: Int[np.ndarray, " classes"],
+    ) -> Int[np.ndarray, "n way shot"]:
         if self.kind == "none":
             return support
-        way, shot = support.shape
-        wrong = self.wrong_shots(shot)
-        key, order_key = children(key, 2)
+        count, way, shot = support.shape
+        wrong, episode = self.wrong_shots(shot), np.arange(count)[:, None]
+        keys, order_keys = children(keys, 2)
         if self.kind == "paper":
-            rows = _permuted(key, support[:, :wrong])
+            rows = _permuted(keys, support[..., :wrong])
         elif self.kind == "permuted":
-            rows = support[distinct(key, way, way), :wrong]
+            rows = support[episode, permutations(keys, 1, way)[:, 0], :wrong]
         elif self.kind == "symmetric":
-            slots = distinct(key, wrong, jnp.full(way, spare.shape[1])).T  # Each names a donor and its image.
-            rows = spare[(jnp.arange(way)[:, None] + 1 + slots % (way - 1)) % way, slots]
+            slots = distinct(keys, wrong, np.full((1, way), spare.shape[2]))  # Each names a donor and its image.
+            rows = spare[episode[..., None], (np.arange(way)[:, None] + 1 + slots % (way - 1)) % way, slots]
         elif self.kind == "paired":
-            rows = spare[_derangement(key, way)]
+            rows = spare[episode, _derangements(keys, way)]
         else:
-            rows = _outside(key, way * wrong, classes, counts).reshape(way, wrong)
-        order = distinct(order_key, shot, jnp.full(way, shot)).T  # So that position tells nothing.
-        return jnp.take_along_axis(support.at[:, :wrong].set(rows), order, axis=1)
+            rows = _outside(keys, way * wrong, classes, counts).reshape(count, way, wrong)
+        order = permutations(order_keys, way, shot)  # So that position tells nothing.
+        return np.take_along_axis(np.concatenate([rows, support[..., wrong:]], axis=2), order, axis=2)
 
 
-def _permuted(key: Key, rows: Int[Array, "way wrong"]) -> Int[Array, "way wrong"]:
-    way, wrong = rows.shape
-    order_key, coin_key = children(key, 2)
-    shuffled = jnp.take_along_axis(rows, distinct(order_key, way, jnp.full(wrong, way)), axis=0)
-    return jnp.where(random_bits(coin_key, (1, wrong)) >> 31 == 0, shuffled, rows)
+def _permuted(keys: Keys, rows: Int[np.ndarray, "n way wrong"]) -> Int[np.ndarray, "n way wrong"]:
+    _, way, wrong = rows.shape
+    order_keys, coin_keys = children(keys, 2)
+    shuffled = np.take_along_axis(rows, permutations(order_keys, wrong, way).swapaxes(1, 2), axis=1)
+    return np.where(random_bits(coin_keys, wrong).T[:, None] < 2**31, shuffled, rows)
 
 
-def _derangement(key: Key, way: int) -> Int[Array, " way"]:
+def _derangements(keys: Keys, way: int) -> Int[np.ndarray, "n way"]:
     """The first of many permutations that moves every class, with a rotation as the last resort."""
-    tries = jnp.vstack([distinct(key, way, jnp.full(24, way)).T, jnp.roll(jnp.arange(way), 1)])
-    return tries[(tries != jnp.arange(way)[None]).all(1).argmax()]
+    tries = np.hstack([permutations(keys, 24, way), np.tile(np.roll(np.arange(way), 1), (len(keys), 1, 1))])
+    return tries[np.arange(len(keys)), (tries != np.arange(way)).all(2).argmax(1)]
 
 
-def _outside(key: Key, count: int, classes: Int[Array, " way"], counts: Int[Array, " classes"]) -> Int[Array, " count"]:
-    outside = counts.at[classes].set(0).cumsum()
-    ranks = distinct(key, count, outside[-1])
-    owners = jnp.searchsorted(outside, ranks, side="right", method="compare_all")
-    return ranks + (counts.cumsum() - outside)[owners]
+def _outside(
+    keys: Keys, count: int, classes: Int[np.ndarray, "n way"], counts: Int[np.ndarray, " classes"]
+) -> Int[np.ndarray, "n count"]:
+    rows = distinct(keys, count, counts.sum() - counts[classes].sum(1, keepdims=True))[:, 0]
+    for own in np.sort(classes).T[..., None]:  # Step over the episode's classes, from the first.
+        rows = rows + counts[own] * (rows >= (counts.cumsum() - counts)[own])
+    return rows

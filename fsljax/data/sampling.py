@@ -1,62 +1,55 @@
-"""The random numbers of episodes, which must be the same under every version and option of JAX.
+"""The random numbers of episodes, which must never change: a version or an option of JAX would change its own.
 
-`jax.random` promises neither, so they come straight from the Threefry cipher (Salmon et al., 2011).
+Each episode has a key, and its numbers come from the Threefry cipher (Salmon et al., 2011), as in JAX by default.
 """
 
-import math
-
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, UInt32
+from jaxtyping import Int, UInt32
 
-Key = UInt32[Array, " 2"]
+Keys = UInt32[np.ndarray, "n 2"]
 
-_ROTATIONS = np.array([[13, 15, 26, 6], [17, 29, 16, 24]], np.uint32)
-_PARITY = np.uint32(0x1BD11BDA)
-
-
-def key_of(seed: Array | int) -> Key:
-    return jnp.array([0, seed], jnp.uint32)
+_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
+_PARITY = 0x1BD11BDA
 
 
-def child(key: Key, number: Array | int) -> Key:
-    return jnp.stack(_encrypt(key, jnp.asarray(number, jnp.uint32)))
+def keys_of(seed: int, stream: int, numbers: range) -> Keys:
+    (of_stream,) = np.stack(_encrypt(np.array([[0, seed]], np.uint32), np.array([stream])), axis=2)
+    return np.stack(_encrypt(of_stream, np.array(numbers)), axis=2)[:, 0]
 
 
-def children(key: Key, count: int) -> UInt32[Array, "count 2"]:
-    return jnp.stack(_encrypt(key, jnp.arange(count, dtype=jnp.uint32)), axis=1)
+def children(keys: Keys, count: int) -> UInt32[np.ndarray, "count n 2"]:
+    return np.stack(_encrypt(keys, np.arange(count)), axis=2)
 
 
-def random_bits(key: Key, shape: tuple[int, ...]) -> UInt32[Array, "..."]:
-    return jnp.bitwise_xor(*_encrypt(key, jnp.arange(math.prod(shape), dtype=jnp.uint32))).reshape(shape)
+def random_bits(keys: Keys, count: int) -> UInt32[np.ndarray, "count n"]:
+    return np.bitwise_xor(*_encrypt(keys, np.arange(count)))
 
 
-def distinct(key: Key, count: int, pool: Int[Array, "*pools"] | int) -> Int[Array, "count *pools"]:
+def distinct(keys: Keys, count: int, pools: Int[np.ndarray, "#n pools"]) -> Int[np.ndarray, "n pools count"]:
     """`count` different numbers below each pool size, in random order. Asking for more keeps the first."""
-    pool = jnp.asarray(pool)
-    position = jnp.arange(count).reshape(-1, *[1] * pool.ndim)
-    bits = random_bits(key, (count, *pool.shape))
-    ranks = (bits % (pool[None] - position).astype(jnp.uint32)).astype(jnp.int32)
-
+    bits = random_bits(keys, count * pools.shape[1]).reshape(count, -1, len(keys))
+    ranks = (bits % (pools.T.astype(np.uint32) - np.arange(count, dtype=np.uint32)[:, None, None])).view(np.int32)
     # Each draw is a rank among the numbers still free. Undo the removals, last first (a Lehmer code).
-    def step_over(back: Array, ranks: Array) -> Array:
-        earlier = count - 2 - back
-        return ranks + ((position > earlier) & (ranks >= ranks[earlier][None]))
-
-    return jax.lax.fori_loop(0, count - 1, step_over, ranks) if count > 1 else ranks
+    for earlier in reversed(range(count - 1)):
+        ranks[earlier + 1 :] += ranks[earlier + 1 :] >= ranks[earlier]
+    return ranks.T
 
 
-def _encrypt(key: Key, counters: UInt32[Array, "*n"]) -> tuple[Array, Array]:
-    """Threefry-2x32 with 20 rounds, on blocks whose first word is 0."""
-    words = jnp.stack([key[0], key[1], key[0] ^ key[1] ^ _PARITY])
+def permutations(keys: Keys, count: int, length: int) -> Int[np.ndarray, "n count length"]:
+    return distinct(keys, length, np.full((1, count), length))
 
-    def four_rounds(done: Array, block: tuple[Array, Array]) -> tuple[Array, Array]:
-        left, right = block
-        for rotation in jnp.asarray(_ROTATIONS)[done % 2]:
+
+def _encrypt(keys: Keys, counters: Int[np.ndarray, " count"]) -> tuple[np.ndarray, np.ndarray]:
+    """Threefry-2x32 with 20 rounds, on blocks whose first word is 0. Both words have the shape [count, n]."""
+    words = [keys[:, 0].copy(), keys[:, 1].copy(), keys[:, 0] ^ keys[:, 1] ^ _PARITY]
+    left, right = np.tile(words[0], (len(counters), 1)), counters.astype(np.uint32)[:, None] + words[1]
+    for group in range(1, 6):
+        for rotation in _ROTATIONS[(group - 1) % 2]:
             left += right
-            right = left ^ (right << rotation | right >> 32 - rotation)
-        return left + words[(done + 1) % 3], right + words[(done + 2) % 3] + done + 1
-
-    first = jnp.full_like(counters, key[0]), counters + key[1]
-    return jax.lax.fori_loop(np.uint32(0), np.uint32(5), four_rounds, first)
+            wrapped = right >> 32 - rotation
+            right <<= rotation
+            right |= wrapped
+            right ^= left
+        left += words[group % 3]
+        right += words[(group + 1) % 3] + group
+    return left, right

@@ -17,9 +17,8 @@ Items = Float[Array, "n dim"]
 ByClass = Float[Array, "n way"]
 
 _RIDGE = 0.4  # The labels' variance that no feature explains. The features have variance 1.
-_HALF_KNOWN = (
-    3.0  # With this many images, a class gives a new member half the response that it would with endless ones.
-)
+# With this many images, a class gives a new member half the response that it would with endless ones.
+_HALF_KNOWN = 3.0
 _FULL_RESPONSE, _RESPONSE_WEIGHT = 0.8, 100.0  # A guess, and how many images it is worth.
 _ROUNDS = 3
 _MOST_JUDGED = 100_000  # Images times classes, in weighing the settings.

@@ -43,7 +43,7 @@ class Layer(nn.Module):
     def linear(self, inputs: Array, features: int, name: str) -> Array:
         dense = nn.Dense(
             features,
-            promote_dtype=lambda *arrays, dtype: arrays,
+            promote_dtype=lambda *arrays, **_: list(arrays),
             dot_general=lambda rows, kernel, *_, **__: self.product(rows, kernel),
             name=name,
         )

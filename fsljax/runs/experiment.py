@@ -169,7 +169,7 @@ class Experiment:
             log.warning(f"Warning: {len(repeated)} images are in two splits. {RESULTS_FILE} will list them.")
 
     def _train(self, folders: Mapping[str, Path]) -> tuple[Variables, dict[str, dict[str, Any]]]:
-        variables = merged(fresh_variables(self.inputs), nested(self._initial))
+        variables = merged(fresh_variables(self.inputs, but=self._initial), nested(self._initial))
         summaries: dict[str, dict[str, Any]] = {}
         for name, folder in folders.items():
             if devices.on_any_host((folder / STAGE_FILE).exists()):

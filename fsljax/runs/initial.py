@@ -18,32 +18,36 @@ from fsljax.formats.pth import load_pth
 from fsljax.formats.weights import read_weights, weight_files
 from fsljax.models.backbones import Backbone
 from fsljax.models.few_shot import FewShotModel
-from fsljax.models.variables import Variables, flat, part_of
+from fsljax.models.variables import Variables, flat, nested, part_of
 from fsljax.runs.inputs import Inputs
 from fsljax.semantics.knowledge import Knowledge, make_task
 
 _TIERED_TRAINING_CLASSES = 351
 
 
-def fresh_variables(inputs: Inputs) -> Variables:
-    return jax.device_get(_initialiser(inputs)(inputs.config.seed))
+def fresh_variables(inputs: Inputs, but: Collection[str] = ()) -> Variables:
+    """Leaving out those that are given, by flat name, saves compiling them."""
+    return jax.device_get(_initialiser(inputs, frozenset(but))(inputs.config.seed))
 
 
 def variable_shapes(inputs: Inputs) -> Variables:
     return jax.eval_shape(_initialiser(inputs), 0)
 
 
-def _initialiser(inputs: Inputs) -> Any:
+def _initialiser(inputs: Inputs, but: frozenset[str] = frozenset()) -> Any:
     split = inputs.dataset.splits[0]
     knowledge = jax.tree.map(lambda rows: rows[:1], inputs.knowledge[split.name])
-    return functools.partial(_initialise, inputs.model, np.array(split.pixels[:1]), knowledge)
+    return functools.partial(_initialise, inputs.model, but, np.array(split.pixels[:1]), knowledge)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _initialise(model: FewShotModel, item: jax.Array, knowledge: Knowledge, seed: jax.Array) -> Variables:
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _initialise(
+    model: FewShotModel, but: frozenset[str], item: jax.Array, knowledge: Knowledge, seed: jax.Array
+) -> Variables:
     shape, episode = EpisodeShape(way=1, shot=1, query=1), Episodes(np.zeros(1, int), np.zeros(2, int))
     task = make_task(shape, episode, knowledge, lambda _: item, train=False)
-    return dict(model.init(jax.random.key(seed), task, train=False))
+    variables = flat(dict(model.init(jax.random.key(seed), task, train=False)))
+    return nested({name: values for name, values in variables.items() if name not in but})
 
 
 def as_constants(candidate: Mapping[str, float]) -> Flat:

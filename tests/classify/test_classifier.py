@@ -16,7 +16,7 @@ from fsljax.runs.folder import load_run
 from fsljax.runs.inputs import Inputs
 from fsljax.semantics.knowledge import make_task
 from tests.classify.scenes import COLOURS, blots, rows_of
-from tests.helpers import UNTRAINED, demo_images, tiny_config, write_class_folders, write_vectors
+from tests.helpers import ROOT, UNTRAINED, demo_images, tiny_config, write_class_folders, write_vectors
 
 
 def test_predict_with_uneven_classes_and_an_unreadable_image(folders, plain_run, capsys):
@@ -165,3 +165,13 @@ def test_bad_support_is_named(tmp_path, plain_run):
     with pytest.raises(InputError, match="uses no semantics"):
         Classifier.fit({"a": blots(0, 1), "b": blots(9, 1)}, plain_run, names="names.csv")
     assert audit_labels(Classifier.fit({"a": blots(0, 1), "b": blots(99, 1)}, plain_run)).unchecked == ["a", "b"]
+
+
+def test_a_saved_classifier_remembers_whether_it_is_exact(tmp_path):
+    features = np.eye(4), ["a", "a", "b", "b"]
+    for exact in (True, False):
+        Classifier.fit(features, exact=exact).save(tmp_path / "saved")
+        assert Classifier.load(tmp_path / "saved").encoder.exact == exact
+    with pytest.raises(InputError, match="made without --exact"):
+        Classifier.fit(features, extending=Classifier.load(tmp_path / "saved"), exact=True)
+    assert Classifier.load(ROOT / "tests/stored/v1/classifier.safetensors").encoder.exact

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from fsljax import Classifier
 from fsljax.main import main
 from tests.classify.scenes import rows_of
 from tests.classify.test_commands import assert_export_agrees
 
-pytestmark = [pytest.mark.real_data, pytest.mark.hub]
+pytestmark = [pytest.mark.real_data, pytest.mark.large]
 
 CLASSES = ["dolphin", "palm_tree", "rabbit", "woman"]
 
@@ -53,6 +54,19 @@ def test_wrong_names_get_no_trust_and_descriptions_stand_in_for_names(photos, ca
 
 
 def test_foreign_photos_are_rejected_by_the_saved_and_by_the_exported_classifier(photos):
-    assert main(["fit", "--support=support", "--out=saved"]) == 0
+    assert main(["fit", "--support=support", "--out=saved", "--exact"]) == 0
     files = [*sorted(Path("query").glob("*/00.*")), *sorted(Path("photos/birds/query").glob("*/00.*"))[:3]]
     assert assert_export_agrees("saved", files).tolist() == [False] * 4 + [True] * 3
+
+
+def test_the_quick_default_stays_close_to_exact_and_an_image_does_not_depend_on_the_others(photos):
+    quick, exact = (Classifier.fit("support", exact=exact) for exact in (False, True))
+    files = sorted(Path("query").glob("*/00.*"))
+    Image.open(files[0]).resize((3000, 2000), Image.Resampling.BICUBIC).save(large := Path("large.jpg"), quality=95)
+    found, expected = (each.predict([large, *files], top=4) for each in (quick, exact))
+    assert [each.label for each in found] == [each.label for each in expected]
+    np.testing.assert_allclose(*([each.probabilities for each in them] for them in (found, expected)), atol=0.05)
+    assert found[0].probabilities != expected[0].probabilities
+
+    alone = np.asarray(Image.open(files[1]).convert("RGB"))  # As pixels, which the cache has not seen.
+    assert quick.predict(alone, top=4)[0].probabilities == pytest.approx(found[2].probabilities, abs=2e-3)

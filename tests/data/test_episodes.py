@@ -4,7 +4,7 @@ import pytest
 from fsljax.base.errors import InputError
 from fsljax.data.episodes import Episodes, EpisodeShape, sample_episodes
 from fsljax.data.noise import Noise
-from fsljax.data.sampling import distinct, key_of
+from fsljax.data.sampling import distinct, keys_of
 from fsljax.semantics.knowledge import Knowledge, make_task
 
 COUNTS = np.array([16, 40, 17, 16, 25, 16, 30, 19, 16], np.int32)
@@ -17,7 +17,7 @@ def draw(kind="none", count=2000, shot=5):
 
 
 def test_every_ordered_draw_is_equally_likely():
-    draws = np.array(distinct(key_of(0), 3, np.full(48_000, 4))).T
+    draws = distinct(keys_of(0, 0, range(480)), 3, np.full((1, 100), 4)).reshape(-1, 3)
     outcomes, counts = np.unique(draws, axis=0, return_counts=True)
     assert len(outcomes) == 24
     assert all(len(set(outcome)) == 3 for outcome in outcomes)

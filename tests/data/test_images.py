@@ -203,3 +203,12 @@ def test_worker_processes_decode_in_order_for_a_script_without_a_main_guard(tmp_
     ended = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert ended.stderr == ""
     assert ended.stdout.split() == [str(number % 7) for number in range(_PROCESSES_FROM)]
+
+
+def test_a_large_jpeg_that_is_decoded_small_looks_the_same_and_stands_upright():
+    blots = np.random.RandomState(0).randint(256, size=(12, 16, 3), dtype=np.uint8)
+    (exif := Image.Exif())[274] = 6
+    Image.fromarray(blots).resize((1600, 1200)).save(content := io.BytesIO(), "JPEG", quality=95, exif=exif)
+    exact, quick = (decode([content.getvalue()], Resize(84), exact) for exact in (True, False))
+    assert (exact.sizes.tolist(), quick.sizes.tolist()) == ([[1200, 1600]], [[150, 200]])
+    assert np.abs(exact.pixels.astype(int) - quick.pixels).mean() < 1.5

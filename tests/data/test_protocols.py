@@ -1,8 +1,9 @@
 """Episodes that vary, and episodes as files."""
 
-import functools
 import hashlib
 import random
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -15,6 +16,7 @@ from fsljax.data.noise import Noise
 from fsljax.data.protocols import describe, draw_groups
 from fsljax.data.store import Split
 from tests.data.test_episodes import COUNTS, LABELS
+from tests.helpers import ROOT
 
 CLASSES = ["-a", *"bcdefghi"]
 NAMES = [f"test/{CLASSES[label]}/{row - np.searchsorted(LABELS, label)}.png" for row, label in enumerate(LABELS)]
@@ -26,20 +28,30 @@ def fingerprint(rows):
     return hashlib.sha256(rows.astype("<i4").tobytes()).hexdigest()[:12]
 
 
-@pytest.mark.parametrize(("kind", "expected"), [("paper", "26b4a9fb086a"), ("outlier", "1b467b364c92")])
-def test_episodes_are_those_of_the_first_release_under_any_options(kind, expected, request):
-    def draw():
-        return sample_episodes(EpisodeShape(5, 5, 3, Noise(kind)), COUNTS, 2**31 - 1, 2, range(100)).rows
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        ("none", "b92152c27705"),
+        ("paper", "26b4a9fb086a"),
+        ("permuted", "8fb5c2a3584b"),
+        ("symmetric", "9bff4e2eb807"),
+        ("paired", "f3cd78faf50d"),
+        ("outlier", "1b467b364c92"),
+    ],
+)
+def test_episodes_are_those_of_the_first_release(kind, expected):
+    assert (
+        fingerprint(sample_episodes(EpisodeShape(5, 5, 3, Noise(kind)), COUNTS, 2**31 - 1, 2, range(100)).rows)
+        == expected
+    )
 
-    assert fingerprint(draw()) == expected
-    for name, value in {
-        "jax_default_prng_impl": "rbg",
-        "jax_threefry_partitionable": False,
-        "jax_enable_x64": True,
-    }.items():
-        request.addfinalizer(functools.partial(jax.config.update, name, jax.config.values[name]))
-        jax.config.update(name, value)
-    assert fingerprint(draw()) == expected and draw().dtype == np.int32
+
+def test_drawing_episodes_does_not_involve_jax():
+    subprocess.run(
+        [sys.executable, "-c", "import sys; sys.modules['jax'] = None; import fsljax.data.protocols"],
+        cwd=ROOT,
+        check=True,
+    )
 
 
 def test_imbalanced_queries_have_the_dirichlets_spread():

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fsljax.base.batching import split_by_label
 from fsljax.base.errors import InputError
 from fsljax.models.heads.tuned import coordinate_search
 
@@ -61,7 +62,7 @@ class _Statistics:
             raise InputError(
                 f"the bayes head takes up to {_MOST_WIDTH} features, not {features.shape[1]}: set model.pooling=mean"
             )
-        classes = [_unit(rows[:_MOST_IMAGES]) for rows in np.split(features, np.flatnonzero(np.diff(labels)) + 1)]
+        classes = [_unit(rows[:_MOST_IMAGES]) for rows in split_by_label(features, labels)]
         means = np.stack([rows.mean(0, dtype=np.float64) for rows in classes])
         self.centre, self.means = means.mean(0), means - means.mean(0)
         self.deviations = [rows - rows.mean(0) for rows in classes]
