@@ -69,7 +69,7 @@ def run(command: str, draw: Draw, *arguments: object, names: list[str] | None = 
             Path(scratch, "names.csv").write_bytes(to_csv(["class", "name"], zip(draw.classes, names, strict=True)))
             flags.append(f"--names={scratch}/names.csv")
         with contextlib.redirect_stdout(io.StringIO()):
-            if main([command, *flags, f"--out={out}", *map(str, arguments)]):
+            if main([command, "--exact", *flags, f"--out={out}", *map(str, arguments)]):
                 raise SystemExit(f"{command} failed")
         return list(csv.DictReader(out.read_text(encoding="utf-8").splitlines()))
 
