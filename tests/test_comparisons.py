@@ -12,6 +12,7 @@ import pytest
 import fsljax
 from fsljax import Classifier, InputError, evaluate_features, evaluate_run, run_experiment, write_report
 from fsljax.config import catalog
+from fsljax.config.building import build_model
 from fsljax.config.loading import from_record
 from fsljax.evaluation.intervals import estimate_over_seeds
 from fsljax.main import main
@@ -86,7 +87,15 @@ def test_a_head_that_peeks_at_other_queries_must_say_so(own_heads):
 def test_ones_own_head_may_have_a_baselines_name_and_is_never_mistaken_for_it(own_heads):
     with pytest.raises(InputError, match="not the built-in one: pass the --config"):
         from_record({"model": {"head": "tim"}})
-    fsljax.register_head("tim", fsljax.Head)
+
+    class Mine(fsljax.Head):
+        steps: int = 7
+
+    too_early = tiny_config({"model.head": "tim"})
+    fsljax.register_head("tim", Mine)
+    assert build_model(tiny_config({"model.head": "tim"})).head.steps == 7
+    with pytest.raises(InputError, match="register yours before"):
+        build_model(too_early)
     assert catalog.HEADS["tim"].from_user and from_record({"model": {"head": "tim"}}).model.head == "tim"
 
 

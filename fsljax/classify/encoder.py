@@ -63,9 +63,7 @@ class Encoder:
     config: ConfigDict
     variables: Variables
     trained: RunVectors | None = None  # What its run knows of class vectors.
-    exact: bool = (
-        True  # If not, large JPEGs are decoded small, and a transformer multiplies in bfloat16 where that pays.
-    )
+    exact: bool = True  # If not, large JPEGs are decoded small, and a transformer may multiply in bfloat16.
 
     @classmethod
     def load(cls, model: str | Path, *, for_features: bool = False) -> "Encoder":

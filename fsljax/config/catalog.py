@@ -200,15 +200,8 @@ def _pretrained(model: str, design: Mapping[str, Any]) -> BackboneEntry:
 
     weights = functools.partial(pretrained.read_backbone, model, design)
     tower = pretrained.at_revision(model, design) if design["family"] in pretrained.READ_TEXT else ""
-    return BackboneEntry(
-        build,
-        "mean",
-        design["image_size"],
-        design["resize"],
-        weights,
-        text_tower=tower,
-        is_transformer="transformer" in design,
-    )
+    size, resize, is_transformer = design["image_size"], design["resize"], "transformer" in design
+    return BackboneEntry(build, "mean", size, resize, weights, text_tower=tower, is_transformer=is_transformer)
 
 
 def _side_by_side(designs: Mapping[str, Mapping[str, Any]]) -> BackboneEntry:

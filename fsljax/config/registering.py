@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ml_collections import ConfigDict
 
+from fsljax.base.errors import InputError
 from fsljax.config.catalog import BACKBONES, HEADS, BackboneEntry, HeadEntry
 from fsljax.config.setting import Setting
 from fsljax.defaults import declared
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from fsljax.models.heads.base import Head
 
 _NOT_SETTINGS = ("name", "parent", "dtype")  # Flax's fields, and the one that model.precision sets.
+_BASELINE_SETTINGS = {name: set(entry.settings) for name, entry in HEADS.items() if entry.replaceable}
 
 
 def register_head(
@@ -97,7 +99,14 @@ def _prepare(
         raise ValueError(f"the settings of '{name}' cannot have a section of that name: choose another")
     if not is_class:
         return build, own
-    return lambda config: build(**{key: config[name][key] for key in own if key in fields}), own
+
+    def build_from(config: ConfigDict) -> Any:
+        theirs = _BASELINE_SETTINGS.get(name, set()) - own.keys()
+        if theirs and own and theirs <= set(config[name]):
+            raise InputError(f"this config has the settings of the built-in {name}: register yours before you make it")
+        return build(**{key: config[name][key] for key in own if key in fields})
+
+    return build_from, own
 
 
 def _is_plain(value: Any) -> bool:

@@ -21,7 +21,7 @@ from fsljax.config.setting import Bears
 from fsljax.data.benchmarks import TITLES
 from fsljax.data.episodes import EpisodeShape
 from fsljax.defaults import STAGES, keys_bearing_on
-from fsljax.evaluation.intervals import estimate_over_seeds, with_seeds
+from fsljax.evaluation.intervals import estimate, estimate_over_seeds, with_seeds
 from fsljax.papers import cost
 from fsljax.runs.checks import check_episodes
 from fsljax.runs.experiment import Experiment
@@ -168,11 +168,8 @@ def _accuracy(repeats: Sequence[Experiment], split: str, folder: Path) -> tuple[
         return float(np.mean([results[section][key] for results in all_results]))
 
     by_seed = [results[split]["accuracy"] for results in all_results]
-    interval = (
-        estimate_over_seeds(np.array(accuracies)).ci95
-        if split == "test"
-        else with_seeds(mean_of("val", "ci95"), by_seed)
-    )
+    over_episodes = estimate(np.mean(accuracies, 0)).ci95 if split == "test" else mean_of("val", "ci95")
+    interval = with_seeds(over_episodes, by_seed)
     cell = {"accuracy": mean_of(split, "accuracy"), "ci95": interval, "by_seed": by_seed, "runs": names}
     cell |= {"test_seconds": mean_of("seconds", "test"), "transductive": repeats[0].inputs.model.head.is_transductive}
     cell |= {"val": mean_of("val", "accuracy")} if "val" in all_results[0] else {}
