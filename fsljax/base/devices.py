@@ -32,7 +32,7 @@ def has_bfloat16() -> bool:
 
 
 def cpu_has_bfloat16() -> bool:
-    """Whether it multiplies matrices twice as fast in it, as AMD's do from Zen 4. Only Linux is asked."""
+    """Whether it multiplies matrices twice as fast in it, as AMD's Zen 5 does. Only Linux is asked."""
     described = Path("/proc/cpuinfo")
     return on_cpu() and described.is_file() and "avx512_bf16" in described.read_text()
 

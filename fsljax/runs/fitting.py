@@ -50,5 +50,6 @@ def _mixture(val: Split, is_transductive: bool) -> list[EpisodeShape]:
     smallest = int(val.counts.min())
     way, shot = min(5, len(val.classes)), max(1, min(5, smallest // 2))
     clean = [EpisodeShape(way, shots, min(15, smallest - shot)) for shots in (1, shot)]
-    noisy = [dataclasses.replace(clean[1], noise=Noise("paper"))] * (shot > 2)
-    return clean + noisy + [dataclasses.replace(shape, dirichlet=2.0) for shape in clean] * is_transductive
+    noisy = [dataclasses.replace(clean[1], noise=Noise("paper"))] if shot > 2 else []
+    imbalanced = [dataclasses.replace(shape, dirichlet=2.0) for shape in clean] if is_transductive else []
+    return clean + noisy + imbalanced

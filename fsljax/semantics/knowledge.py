@@ -43,8 +43,8 @@ def make_task(
 
     support, given = items_at(in_support), attributes(in_support, shot)
     given = None if given is None else given.reshape(way, shot, given.shape[-1])
-    # Not the mean over all of a class's images: that would let the queries' attributes in.
     mask = jnp.ones((way, shot), bool) if mask is None else mask
+    # Not the mean over all of a class's images: that would let the queries' attributes in.
     from_support = None if given is None else given.mean(1, where=mask[..., None])
     semantics = from_support if knowledge.semantics is None else jnp.asarray(knowledge.semantics)[episode.classes]
     task = Task(support.reshape(way, shot, *support.shape[1:]), items_at(in_query), mask, semantics, given)

@@ -29,6 +29,9 @@ class Evidence(NamedTuple):
     def of(cls, shares: Float[Array, "n way"], support: Float[Array, "n dim"]) -> "Evidence":
         return cls(inner(shares.T, support.T), shares.sum(0)[:, None])
 
+    def without(self, image: Float[Array, " dim"], share: Float[Array, " way"]) -> "Evidence":
+        return Evidence(self.total - share[:, None] * image[None], self.images - share[:, None])
+
     def posterior(self, prior: Float[Array, "way dim"], spread: Float[Array, " dim"]) -> tuple[Array, Array]:
         """The mean and the variance of a class's next image."""
         prior, spread = like(prior, self.total), like(spread, self.total)
@@ -169,9 +172,8 @@ def _responsibilities(
         evidence = Evidence.of(shares, support)
 
         def without_itself(row: tuple[Array, Array], evidence: Evidence = evidence) -> Float[Array, " way"]:
-            image, share = row[0][None], row[1][:, None]
-            others = Evidence(evidence.total - share * image, evidence.images - share)
-            return _log_normal(image, *others.posterior(prior, fitted.spread))
+            image, share = row
+            return _log_normal(image[None], *evidence.without(image, share).posterior(prior, fitted.spread))
 
         likelihoods = jnp.hstack([jax.lax.map(without_itself, (support, shares), batch_size=256), as_outlier])
         by_label = jnp.where(given > 0, 1 - rate, rate / (given.shape[1] - 1))

@@ -8,7 +8,7 @@ import numpy as np
 
 from fsljax.base.batching import split_by_label
 from fsljax.base.errors import InputError
-from fsljax.models.heads.tuned import coordinate_search
+from fsljax.models.heads.tuned import as_fitted, coordinate_search
 
 _MOST_WIDTH = 4096
 _MOST_IMAGES = 600  # Of a class.
@@ -117,7 +117,7 @@ class _Statistics:
             np.linalg.slogdet(covariances)[1],
             *map(settings.get, ("neighbour_share", "name_sharpness", "look_sharpness", "tempering")),
         )
-        return {name: np.asarray(values, np.float32) for name, values in fitted._asdict().items()}
+        return as_fitted(fitted._asdict())
 
 
 def search(

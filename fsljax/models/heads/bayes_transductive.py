@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from fsljax.models.heads.bayes import Bayes, Belief, Evidence
-from fsljax.models.heads.tuned import Settings, coordinate_search
+from fsljax.models.heads.tuned import Settings, as_fitted, coordinate_search
 
 _ROUNDS = 5
 _CHOICES = {
@@ -33,9 +33,7 @@ class TransductiveBayes(Bayes):
         """First the inductive head's settings, which are cheaper to try without any rounds."""
 
         def joined(fitted: dict, settings: Settings, rounds: int) -> dict:
-            return fitted | {
-                name: np.array(value, np.float32) for name, value in {**settings, "query_rounds": rounds}.items()
-            }
+            return fitted | as_fitted({**settings, "query_rounds": rounds})
 
         first = {name: values[0] for name, values in _CHOICES.items()}
         fitted, inductive = super().fit(features, labels, semantics, lambda fitted: score(joined(fitted, first, 0)))
@@ -49,9 +47,8 @@ class TransductiveBayes(Bayes):
         def one_round(_: Array, logits: Float[Array, "queries way"]) -> Float[Array, "queries way"]:
             shares = nn.softmax(logits)
             weights = weight * shares
-            total, images = map(jnp.add, belief.evidence, Evidence.of(weights, query))
-            # No query may vouch for itself, so each is judged by all the others.
-            others = Evidence(total[None] - weights[..., None] * query[:, None], images[None] - weights[..., None])
+            everything = Evidence(*map(jnp.add, belief.evidence, Evidence.of(weights, query)))
+            others = jax.vmap(everything.without)(query, weights)  # No query may vouch for itself.
             counts = shares.sum(0, keepdims=True) - shares + concentration * usual_count
             return tempering * belief.log_densities(query, others) + jnp.log(counts)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import flax.linen as nn
 import numpy as np
@@ -25,6 +26,11 @@ def coordinate_search(choices: Mapping[str, Sequence[float]], score: Callable[[S
     return settings
 
 
+def as_fitted(values: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """In the form that a head's `fitted` collection has."""
+    return {name: np.asarray(value, np.float32) for name, value in values.items()}
+
+
 class TunedHead(FittedHead):
     """Its stage takes the training images' mean, and chooses a value for each field that is a tuple."""
 
@@ -40,8 +46,8 @@ class TunedHead(FittedHead):
         mean = features.mean(0, dtype=np.float64)
 
         def fitted(settings: Settings) -> dict[str, np.ndarray]:
-            named = {self._stored_as(name): value for name, value in settings.items()} | {"training_mean": mean}
-            return {name: np.asarray(value, np.float32) for name, value in named.items()}
+            named = {self._stored_as(name): value for name, value in settings.items()}
+            return as_fitted(named | {"training_mean": mean})
 
         choices = {name: values for name, values in fields.items() if isinstance(values, tuple)}
         settings = coordinate_search(choices, lambda settings: score(fitted(settings)))
