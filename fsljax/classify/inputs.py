@@ -13,13 +13,11 @@ from fsljax.base.errors import InputError, listed
 from fsljax.base.files import local_path, read_record
 from fsljax.base.progress import log
 from fsljax.base.workdirs import RUN_FILE
-from fsljax.config.loading import from_record
-from fsljax.config.setting import as_tuple
+from fsljax.config.loading import from_record, paths_in
 from fsljax.data.finding import check_spellings, find_images, is_image_name, subfolders
 from fsljax.data.images import Encoded
 from fsljax.data.labels import read_labels
 from fsljax.data.pixels import as_seen
-from fsljax.defaults import path_keys
 
 NONE_OF_THESE = "none of these"
 
@@ -118,6 +116,5 @@ def input_files(model: str | Path | None, named: Iterable[str | Path | None]) ->
     """The files that are named, and those that the run in `model` reads its vectors and weights from."""
     files = list(named)
     if model and (record := local_path(model) / RUN_FILE).is_file():
-        config = from_record(read_record(record)["config"])
-        files += [name for key in path_keys() for name in as_tuple(config[key])]
+        files += paths_in(from_record(read_record(record)["config"]))
     return [Path(name).expanduser() for name in files if name]

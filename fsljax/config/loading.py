@@ -117,6 +117,11 @@ def _check_episodes(episode: ConfigDict, noise: str) -> None:
             raise InputError(f"label noise needs episodes of one size: set episode.most_{key}=0 or noise.kind=none")
 
 
+def paths_in(config: ConfigDict) -> list[str]:
+    """The values of all its settings that may name a file or a folder."""
+    return [name for key in path_keys() for name in as_tuple(config[key])]
+
+
 def to_record(config: ConfigDict) -> dict[str, Any]:
     """The config as plain values, with paths that hold from any working directory."""
     keywords = ("demo", "auto", "test", "glove", *BACKBONES)

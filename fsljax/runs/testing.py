@@ -15,12 +15,12 @@ from fsljax.base.errors import InputError, listed
 from fsljax.base.files import digest, local_path, write_record
 from fsljax.base.outputs import check_output, write_output
 from fsljax.config.bearing import report_idle
-from fsljax.config.loading import to_record, with_overrides
-from fsljax.config.setting import Bears, as_tuple
+from fsljax.config.loading import paths_in, to_record, with_overrides
+from fsljax.config.setting import Bears
 from fsljax.data.episode_files import EPISODES_SIGNATURE, episodes_as_csv
 from fsljax.data.finding import files_at_risk
 from fsljax.data.protocols import describe
-from fsljax.defaults import keys_bearing_on, path_keys
+from fsljax.defaults import keys_bearing_on
 from fsljax.evaluation.episodes import Trial
 from fsljax.evaluation.examples import attention_examples, grad_cam_examples
 from fsljax.evaluation.intervals import estimate
@@ -59,8 +59,7 @@ def write_episodes(workdir: str | Path, out: str | Path, overrides: Mapping[str,
     30
     """
     inputs, out = _inputs_to_test(load_run(local_path(workdir)), overrides or {}), local_path(out)
-    named = [path for key in path_keys() for path in as_tuple(inputs.config[key])]
-    check_output(out, files_at_risk(out, EPISODES_SIGNATURE, named))
+    check_output(out, files_at_risk(out, EPISODES_SIGNATURE, paths_in(inputs.config)))
     write_output(out, episodes_as_csv(inputs.test_episodes, inputs.dataset["test"]))
     return sum(len(group.numbers) for group in inputs.test_episodes)
 
