@@ -2,7 +2,7 @@
 
     fsljax reproduce mini_joint --config.data.root=MINIIMAGENET --config.model.init=CONV4.pth
 
-Each row takes 5,000 joint steps, a quarter of FEAT's recipe, and about half an hour of one fast core.
+Each row takes 5,000 joint steps, a quarter of FEAT's recipe, and about 40 minutes of one core.
 """
 
 from fsljax import load_config, recipes
