@@ -56,6 +56,15 @@ def write_jpegs(root: Path, classes: int, each: int, seed: int = 0) -> None:
             (folder / f"{index:04d}.jpg").write_bytes(pictures[index % len(pictures)].getvalue() + b"%d" % index)
 
 
+def write_episodic_jpegs(folder: Path, each: int) -> None:
+    """`data`, with three splits of 20 classes, and their `vectors.npy`."""
+    write_jpegs(folder / "all", 60, each)
+    for index, members in enumerate(sorted((folder / "all").iterdir())):
+        (split := folder / "data" / ("train", "val", "test")[index // 20]).mkdir(parents=True, exist_ok=True)
+        members.rename(split / members.name)
+    np.save(folder / "vectors.npy", np.random.RandomState(0).rand(60, 300))
+
+
 def tiered(folder: Path, share: float) -> str:
     random, root = np.random.RandomState(0), folder / "data"
     root.mkdir()

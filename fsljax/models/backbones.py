@@ -10,7 +10,8 @@ from jaxtyping import Array, Shaped
 
 from fsljax.base.errors import InputError
 from fsljax.models.cpu_convolution import Maps
-from fsljax.models.layers import DROPBLOCK_RAMP, ConvNorm, DropBlock, he_normal_fan_out, like, max_pool
+from fsljax.models.layers import DROPBLOCK_RAMP, ConvNorm, DropBlock, he_normal_fan_out, like
+from fsljax.models.pooling import max_pool
 from fsljax.models.variables import Variables
 
 Images = Shaped[Array, "n height width 3"]  # RGB on 0 to 255.

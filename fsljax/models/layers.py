@@ -1,6 +1,5 @@
 """Layers with PyTorch's initial values and batch-norm settings, which the papers' recipes assume."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from fsljax.models import cpu_convolution
 from fsljax.models.cpu_convolution import Maps
+from fsljax.models.pooling import max_pool
 
 fan_in_uniform = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")  # ±1/√fan_in
 he_normal_fan_out = nn.initializers.variance_scaling(2, "fan_out", "normal")
@@ -48,27 +48,6 @@ def dense(
     return nn.Dense(features, use_bias=bias, precision="highest", name=name, **options)(inputs)
 
 
-@jax.custom_jvp
-def _maximum(corners: list[Maps]) -> Maps:
-    """As in PyTorch, the first of equal maxima gets the gradient."""
-    return functools.reduce(jnp.maximum, corners)
-
-
-@_maximum.defjvp
-def _maximum_tangent(primals: tuple[list[Maps]], tangents: tuple[list[Maps]]) -> tuple[Maps, Maps]:
-    maximum, winner = _maximum(*primals), jnp.int8(3)
-    for place in (2, 1, 0):
-        winner = jnp.where(primals[0][place] == maximum, jnp.int8(place), winner)
-    return maximum, lax.select_n(winner, *tangents[0])
-
-
-def max_pool(maps: Maps) -> Float[Array, "n _ _ channels"]:
-    """2×2 maximum. Odd sizes round down."""
-    count, height, width, channels = maps.shape
-    even = maps[:, : height // 2 * 2, : width // 2 * 2].reshape(count, height // 2, 2, width // 2, 2 * channels)
-    return _maximum([corner for row in jnp.unstack(even, axis=2) for corner in jnp.split(row, 2, -1)])
-
-
 def xla_convolution(
     maps: Maps, kernel: Float[Array, "size size channels outputs"]
 ) -> Float[Array, "n height width outputs"]:
@@ -91,8 +70,8 @@ def convolve(maps: Maps, kernel: Float[Array, "size size inputs outputs"], *, po
     def on_cpu(maps: Maps, kernel: Array) -> Convolved:
         wide = maps.astype(jnp.float32), kernel.astype(jnp.float32)
         if pool and len(kernel) == 3 and cpu_convolution.is_thin(maps) and maps.shape[1] % 2 == maps.shape[2] % 2 == 0:
-            corners, mean, square = cpu_convolution.convolve_by_windows(*wide)
-            return Convolved(_maximum(corners).astype(maps.dtype), mean, square)
+            pooled, mean, square = cpu_convolution.convolve_and_pool(*wide)
+            return Convolved(pooled.astype(maps.dtype), mean, square)
         return summarise(cpu_convolution.convolve(*wide), maps.dtype, pool=pool)
 
     return lax.platform_dependent(maps, kernel.astype(maps.dtype), cpu=on_cpu, default=built_in)

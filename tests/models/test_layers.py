@@ -3,7 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from fsljax.models.layers import ConvNorm, DropBlock, convolve, like, max_pool
+from fsljax.models.layers import ConvNorm, DropBlock, convolve, like, summarise
+from fsljax.models.pooling import max_pool
 
 
 def built_in(maps, kernel):
@@ -28,6 +29,7 @@ def assert_trees_close(ours, reference):
         (23, 21, 21, 16, 24),
         (2, 42, 42, 160, 160),
         (3, 10, 10, 320, 640),
+        (5, 32, 13, 16, 16),
         (1, 1, 1, 32, 4),
     ],
 )
@@ -85,6 +87,22 @@ def test_conv_norm_equals_its_three_plain_steps(channels, pool, train, size):
     if train:  # The norm cancels the bias, so all that the plain steps give it is rounding error.
         expected[2]["bias"] = np.zeros(8)
     assert_trees_close(jax.jit(lambda: results(ours))(), expected)
+
+
+def test_pooled_thin_convolution_counts_no_padding_of_its_last_chunk():
+    maps, kernel = normal(7, 40, 40, 3) + 1, normal(3, 3, 3, 8, seed=1)
+
+    def results(function):
+        value, pullback = jax.vjp(function, maps, kernel)
+        return value, pullback(jax.tree.map(lambda part: normal(*part.shape, seed=2), value))
+
+    expected = results(lambda *inputs: summarise(built_in(*inputs), "f", pool=True))
+    assert_trees_close(jax.jit(lambda: results(lambda *inputs: convolve(*inputs, pool=True)))(), expected)
+
+
+def test_the_first_of_equal_maxima_gets_the_whole_gradient():
+    maps = jnp.array([[0.0, 2, 1, 1], [2, 2, 1, 1]]).reshape(1, 2, 4, 1)
+    assert jax.grad(lambda maps: max_pool(maps).sum())(maps)[0, ..., 0].tolist() == [[0, 1, 1, 0], [0, 0, 0, 0]]
 
 
 def test_max_pool_rounds_down():
