@@ -3,7 +3,7 @@
     fsljax reproduce cifar_fs_stages                                  # downloads CIFAR-100, with the `tf` extra
     fsljax reproduce cifar_fs_stages --config.data.root=CIFAR100      # its class folders
 
-We expect it to take three hours of two fast cores. It has not run yet.
+We expect it to take six hours of one core. It has not run to its end yet.
 """
 
 from fsljax import recipes
@@ -30,8 +30,10 @@ def get_table():
         Row("Sample attention", {**frozen, "model.head": "sample"}),
         Row("Feature attention", {**frozen, "model.head": "feature"}),
         Row("Combined", {**frozen, "model.head": "combined"}),
+        Row("Combined, on four augmented copies", {**frozen, "model.head": "combined", "head.copies": 4}),
         Row("Bayesian head", {**frozen, "model.head": "bayes"}),
         Row("Combined, with the joint stage", {"model.head": "combined"}),
+        Row("Combined, with the joint stage alone", {"model.head": "combined", "head.epochs": 0}),
     ]
     columns = [Column(f"CIFAR-FS {shot}-shot", "cifar_fs", recipe(shot), {"episode.shot": shot}) for shot in (1, 5)]
     return Table(

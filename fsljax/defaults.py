@@ -24,6 +24,7 @@ EPISODES = TEST | Bears.EPISODES
 _LAST_SEED = 2**31 - 1
 
 _HAS_PIXELS = Only(lambda run: not run.on_features, "the data are features")
+_HAS_FIXED_FEATURES = Only(lambda run: run.model.has_fixed_features, "ASL attends inside the backbone")
 _HAS_WIDTHS = Only(lambda run: backbone_entry(run.config.model).has_widths, "the backbone has its own")
 _AUGMENTS = Only(lambda run: run.augments, "no stage augments")
 _PADS = Only(lambda run: run.config.data.augmentation == "padded_crop", "no stage pads crops")
@@ -137,9 +138,7 @@ _SETTINGS: dict[str, Any] = {
             only=(Only(lambda run: "pretrain" in run.stages or not run.head.takes_maps, "the head takes whole maps"),),
         ),
         # Outside training, average the features of an image and its mirror image.
-        "flip_average": Setting(
-            False, only=(_HAS_PIXELS, Only(lambda run: run.model.has_fixed_features, "ASL attends inside the backbone"))
-        ),
+        "flip_average": Setting(False, only=(_HAS_PIXELS, _HAS_FIXED_FEATURES)),
         "attention": Setting("none", ATTENTION, choices=("none", "asl", "agam")),
         "head": Setting("combined"),
         # Of several, validation chooses.
@@ -225,6 +224,8 @@ _SETTINGS: dict[str, Any] = {
         "head",
         TRAINING,
         Only(lambda run: run.head.learns_by_steps, "the head is fitted without gradient steps"),
+        # Train on the features of so many augmented copies of each image. 0 takes the images as they are.
+        copies=Setting(0, most=100, only=(_HAS_PIXELS, _HAS_FIXED_FEATURES)),
         # Shares of the learning rate, for sample attention and for AM3's α. The paper has 1 for both.
         attention_share=Setting(
             0.1, most=1, only=_read_by_head("head.attention_share", "the head has no sample attention"), in_format_1=1.0

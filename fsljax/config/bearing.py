@@ -55,7 +55,11 @@ class Plan:
         return not self.only_tests and any(map(self.augments_in, self.stages))
 
     def augments_in(self, stage: str) -> bool:
-        return stage != "head" and self.config[stage].augment and not self.on_features
+        if self.on_features:
+            return False
+        if stage == "head":
+            return self.config.head.copies > 0 and self.head.learns_by_steps and self.model.has_fixed_features
+        return self.config[stage].augment
 
     def takes_resized_crops(self, stage: str) -> bool:
         return self.augments_in(stage) and self.config.data.augmentation == "resized_crop"

@@ -27,7 +27,7 @@ def settings_to_keep(config: ConfigDict, stored: ConfigDict, overridden: Iterabl
 def as_in_format_1(settings: Mapping[str, Any]) -> dict[str, Any]:
     """An identity without what format 1 lacked, where that changes nothing. Its hash then finds the same folders."""
     unchanged = {"data.padding": 8, "asl.zero_attributes": False, "bayes.cautious": False}
-    unchanged |= {"episode.most_way": 0, "episode.most_shot": 0, "episode.dirichlet": 0}
+    unchanged |= {"episode.most_way": 0, "episode.most_shot": 0, "episode.dirichlet": 0, "head.copies": 0}
     return {key: value for key, value in settings.items() if key not in unchanged or unchanged[key] != value}
 
 

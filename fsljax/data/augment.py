@@ -1,5 +1,6 @@
 """Training augmentation, compiled into the step. It follows torchvision's transforms."""
 
+import dataclasses
 import math
 
 import jax
@@ -12,6 +13,18 @@ _AREA = (0.08, 1.0)
 _RATIO = 4 / 3
 _JITTER = 0.4
 _LUMA = (0.299, 0.587, 0.114)
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """`augment` with its settings. Its `repr` identifies it in a cache."""
+
+    size: int
+    crop: str
+    padding: int
+
+    def __call__(self, key: PRNGKeyArray, images: Array, aspects: Array) -> Float[Array, "n size size 3"]:
+        return augment(key, images, aspects, self.size, self.crop, self.padding)
 
 
 def augment(

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +15,13 @@ from fsljax.base import devices
 from fsljax.base.batching import even_share
 from fsljax.base.files import cached, digest, write_rows
 from fsljax.base.progress import log, progress
+from fsljax.data.augment import Augmentation
 from fsljax.data.store import Split
 from fsljax.models.few_shot import FewShotModel
 from fsljax.models.variables import Variables, backbone_of, backbone_size, is_large
 
 _BATCHES_PER_DISPATCH = 32  # On a CPU each dispatch pays for fresh memory.
+_AUGMENTED_AT_ONCE = 512
 
 
 @functools.partial(devices.jit, static_argnums=0)
@@ -74,19 +77,45 @@ def embed_split(
     if model.embedder() is None:
         return split.pixels if rows is None else split.pixels[rows]
     count = len(split.pixels if rows is None else rows)
+    key = (embedding_identity(model, variables), split.content, rows) if keep else None
+    return _gathered(embed_batches(model, variables, split.pixels, rows), count, split.name, key)
+
+
+def embed_copies(
+    model: FewShotModel, variables: Variables, split: Split, augmentation: Augmentation, copies: int, seed: int
+) -> np.ndarray:
+    """The features of augmented copies of a split, one whole copy after another. They are cached on disk."""
+    rows = np.tile(np.arange(len(split.labels)), copies)
+    at_once = even_share(len(rows), _AUGMENTED_AT_ONCE)
+
+    @devices.jit
+    def augmented(start: int, images: Array, aspects: Array) -> Array:
+        return augmentation(jax.random.fold_in(jax.random.key(seed), start), images, aspects).round().astype(jnp.uint8)
 
     def batches() -> Iterator[np.ndarray]:
-        with progress(f"embedding {split.name}", count) as bar:
-            for batch in embed_batches(model, variables, split.pixels, rows):
+        for start in range(0, len(rows), at_once):
+            part = rows[start : start + at_once]
+            pixels = augmented(start, split.pixels[part], split.aspects(part))
+            yield from embed_batches(model, variables, np.asarray(pixels))
+
+    key = embedding_identity(model, variables), split.content, split.sizes, repr(augmentation), copies, seed
+    return _gathered(batches(), len(rows), f"augmented {split.name}", key)
+
+
+def _gathered(batches: Iterator[np.ndarray], count: int, name: str, key: tuple[Any, ...] | None) -> np.ndarray:
+    """The batches as one array. With a key it is cached, and the next call computes none of them."""
+
+    def counted() -> Iterator[np.ndarray]:
+        with progress(f"embedding {name}", count) as bar:
+            for batch in batches:
                 bar.update(len(batch))
                 yield batch
 
     def build(folder: Path) -> None:
-        log.info(f"Embedding {count:,} {split.name} images into the cache")
-        write_rows(folder / "features.npy", count, batches())
+        log.info(f"Embedding {count:,} {name} images into the cache")
+        write_rows(folder / "features.npy", count, counted())
 
     # Hosts embed together, so one of them cannot skip the work on finding a cache entry.
-    if not keep or jax.process_count() > 1:
-        return np.concatenate(list(batches()))
-    key = embedding_identity(model, variables), split.content, rows
+    if key is None or jax.process_count() > 1:
+        return np.concatenate(list(counted()))
     return cached("embeddings", key, build, lambda folder: np.load(folder / "features.npy", mmap_mode="r"))

@@ -81,7 +81,8 @@ class Experiment:
         if is_fitted and "head" not in self.stages and "fitted" not in nested(self._initial):
             raise InputError(f"the {self.config.model.head} head is fitted in the head stage: set head.epochs above 0")
 
-        trains_on = [inputs.training_images(stage).content for stage in self.stages if stage != "head"]
+        on_images = [stage for stage in self.stages if stage != "head" or inputs.plan.augments_in(stage)]
+        trains_on = [inputs.training_images(stage).content for stage in on_images]
         self.identity = inputs.plan.identity() | {
             "the images": digest([split.content for split in inputs.dataset.splits], trains_on),
             "the semantics": digest(inputs.knowledge),

@@ -1,9 +1,9 @@
 """A run's settings and inputs, put into the terms of training/."""
 
 import dataclasses
-import functools
 
-from fsljax.data.augment import augment
+from fsljax.data.augment import Augmentation
+from fsljax.evaluation.embedding import embed_copies, embed_split
 from fsljax.evaluation.episodes import Trial
 from fsljax.models.variables import Variables
 from fsljax.runs.inputs import Inputs
@@ -38,7 +38,13 @@ def pretraining_stage(inputs: Inputs, variables: Variables) -> tuple[Stage, Vari
 
 
 def head_stage(inputs: Inputs, variables: Variables) -> Stage:
-    return episodic.head_stage(inputs.model, variables, _episodes(inputs, "head"), recipe_of(inputs, "head"))
+    model, data, recipe = inputs.model, _episodes(inputs, "head"), recipe_of(inputs, "head")
+    if inputs.plan.augments_in("head"):
+        copies = inputs.config.head.copies
+        features = embed_copies(model, variables, data.split, _augmentation(inputs), copies, recipe.seed)
+    else:
+        features = embed_split(model, variables, data.split, keep=True)
+    return episodic.head_stage(model, variables, features, data, recipe)
 
 
 def joint_stage(inputs: Inputs, variables: Variables) -> Stage:
@@ -77,7 +83,9 @@ def _episodes(inputs: Inputs, stage: str) -> episodic.EpisodicData:
 
 
 def _preparation(inputs: Inputs, stage: str) -> Prepare:
-    if not inputs.plan.augments_in(stage):
-        return lambda _key, images, _aspects: images
+    return _augmentation(inputs) if inputs.plan.augments_in(stage) else lambda _key, images, _aspects: images
+
+
+def _augmentation(inputs: Inputs) -> Augmentation:
     data = inputs.config.data
-    return functools.partial(augment, size=data.image_size, crop=data.augmentation, padding=data.padding)
+    return Augmentation(data.image_size, data.augmentation, data.padding)

@@ -12,7 +12,6 @@ from fsljax.base import devices
 from fsljax.data.episodes import Episodes, EpisodeShape, sample_episodes
 from fsljax.data.feeds import make_feed
 from fsljax.data.store import Split
-from fsljax.evaluation.embedding import embed_split
 from fsljax.evaluation.episodes import TRAIN_STREAM, Trial
 from fsljax.models.few_shot import FewShotModel
 from fsljax.models.task import Task
@@ -33,9 +32,14 @@ class EpisodicData(NamedTuple):
     validation: Trial
 
 
-def head_stage(model: FewShotModel, variables: Variables, data: EpisodicData, recipe: Recipe) -> Stage:
-    """The backbone is fixed, so training and validation run on features that are computed once."""
-    feed = make_feed(embed_split(model, variables, data.split, keep=True), recipe.feed)
+def head_stage(
+    model: FewShotModel, variables: Variables, features: np.ndarray, data: EpisodicData, recipe: Recipe
+) -> Stage:
+    """The backbone is fixed, so training and validation run on features that are computed once.
+
+    `features` may hold several copies of the split, one after another. Each drawn image then comes from a random one.
+    """
+    feed, images = make_feed(features, recipe.feed), len(data.split.labels)
     embedded = data.validation.embed(model, variables, keep=True)
     step_bytes = data.per_step * data.shape.way * data.shape.images_per_class * feed.item_bytes
     dispatch = int(np.clip((128 << 20) // step_bytes, 1, 100))
@@ -43,7 +47,12 @@ def head_stage(model: FewShotModel, variables: Variables, data: EpisodicData, re
     def validate(head: Variables) -> float:
         return data.validation.score(model, head, embedded).percent
 
-    draw, loss = functools.partial(_draw, data, recipe), episode_loss(model, data.shape, None)
+    def draw(epoch: int) -> tuple[np.ndarray, Any]:
+        rows, drawn = _draw(data, recipe, epoch)
+        copy = np.random.RandomState([recipe.seed, epoch]).randint(len(features) // images, size=rows.shape)
+        return rows + images * copy.astype(rows.dtype), drawn
+
+    loss = episode_loss(model, data.shape, None)
     return Stage("head", recipe, dispatch, feed, draw, data.knowledge, loss, validate)
 
 

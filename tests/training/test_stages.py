@@ -113,6 +113,35 @@ def test_label_smoothing_mixes_in_the_loss_of_uniform_targets():
     assert loss(variables) == pytest.approx(0.75 * surprises[0] + 0.25 * surprises.mean(), rel=1e-5)
 
 
+def test_the_head_stage_draws_each_image_from_a_random_augmented_copy():
+    def first_epoch(copies):
+        inputs = Inputs(tiny_config({"head.copies": copies}))
+        stage = stages.head_stage(inputs, fresh_variables(inputs))
+        rows = stage.draw(0)[0]
+        return rows, np.asarray(next(stage.feed.chunks(rows[None])).table), inputs.dataset["train"].labels
+
+    (clean_rows, clean, labels), (rows, table, _) = first_epoch(0), first_epoch(3)
+    copy, image = np.divmod(rows, len(clean))
+    assert np.array_equal(image, clean_rows) and set(copy.flat) == {0, 1, 2}
+    copies = table.reshape(3, *clean.shape)
+    assert not np.isclose(copies[0], clean).all(1).any() and not np.isclose(copies[0], copies[1]).all(1).any()
+
+    def class_means(features):
+        return np.stack([features[labels == label].mean(0) for label in np.unique(labels)]) - features.mean(0)
+
+    assert np.corrcoef(class_means(copies.mean(0)).flat, class_means(clean).flat)[0, 1] > 0.5
+
+
+def test_augmented_copies_are_cached_by_their_settings(tmp_path, empty_cache):
+    def run(name, settings):
+        run_experiment(tiny_config(UNTRAINED | {"head.epochs": 1, "head.copies": 2} | settings), tmp_path / name)
+        return len(list(empty_cache.glob("embeddings/*/features.npy")))
+
+    assert run("first", {}) == run("another head", {"model.head": "am3"}) == 3  # With validation and test.
+    assert run("padded", {"data.augmentation": "padded_crop", "data.padding": 1}) == 4
+    assert run("padded more", {"data.augmentation": "padded_crop", "data.padding": 2}) == 5
+
+
 def test_the_best_epoch_is_kept_and_not_the_last(tmp_path):
     unstable = {"head.epochs": 8, "head.learning_rate": 0.5, "head.milestones": ()}
     results = run_experiment(tiny_config(UNTRAINED | unstable), tmp_path)

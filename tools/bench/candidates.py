@@ -80,7 +80,7 @@ CANDIDATES = {
     "hardware_random_bits": Candidate(
         ("joint", "pretrain"), {"jax.random.key": functools.partial(jax.random.key, impl="rbg")}
     ),
-    "coarse_augmentation": Candidate(("pretrain",), {"fsljax.runs.stages.augment": _coarse_augment}),
+    "coarse_augmentation": Candidate(("pretrain",), {"fsljax.data.augment.augment": _coarse_augment}),
     **{
         f"steps_{count}": Candidate(
             ("joint",), {"fsljax.training.step.image_steps_per_dispatch": lambda _, count=count: count}
