@@ -199,7 +199,7 @@ def _pretrained(model: str, design: Mapping[str, Any]) -> BackboneEntry:
         return from_design(design)
 
     weights = functools.partial(pretrained.read_backbone, model, design)
-    tower = pretrained.at_revision(model, design) if design["family"] in pretrained.READ_TEXT else ""
+    tower = pretrained.at_revision(model, design) if design["family"] in pretrained.TEXT_TOWERS else ""
     size, resize, is_transformer = design["image_size"], design["resize"], "transformer" in design
     return BackboneEntry(build, "mean", size, resize, weights, text_tower=tower, is_transformer=is_transformer)
 

@@ -1,7 +1,9 @@
 """A test's episodes as a table of file names, so that another code base can be tested on the same ones."""
 
 import collections
-from collections.abc import Callable, Sequence
+import contextlib
+import gc
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,6 +47,19 @@ def episodes_as_csv(groups: Sequence[Group], split: Split) -> bytes:
     return to_csv(COLUMNS, lines)
 
 
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Python would search a million lines for cycles again and again, which doubles the time to read them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
 def read_episodes(path: Path, split: Split) -> list[Group]:
     """Episodes count in the order in which they first appear, and their lines may be in any order."""
     if path.is_file() and path.stat().st_size > _MOST_BYTES:

@@ -11,7 +11,6 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -102,11 +101,16 @@ def open_image(encoded: Encoded | Boxed, least_side: int = 0) -> Image.Image:
         return image.crop((max(left, 0), max(top, 0), min(left + width, image.width), min(top + height, image.height)))
     if isinstance(encoded, np.ndarray):
         return as_seen(from_array(encoded))
-    content = encoded if isinstance(encoded, bytes) else Path(encoded).read_bytes()
+    content = encoded if isinstance(encoded, bytes) else _read(encoded)
     image = _open_file(content)
     if least_side and image.width * image.height <= MOST_PIXELS:
         image.draft(None, (least_side, least_side))
     return as_seen(image, reopen=lambda: _open_file(content))
+
+
+def _read(path: str) -> bytes:
+    with io.FileIO(path) as file:  # A Path and a buffer are slow beside decoding a small image.
+        return file.readall()
 
 
 def _open_file(content: bytes) -> Image.Image:

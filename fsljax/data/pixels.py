@@ -24,7 +24,8 @@ def as_seen(image: Image.Image, reopen: Callable[[], Image.Image] | None = None)
     """`reopen` gives the same file again, which 16-bit colour needs."""
     if image.width * image.height > MOST_PIXELS:
         raise ValueError(f"its {image.width}×{image.height} pixels are over the limit of {MOST_PIXELS:,}")
-    is_wide_colour = image.mode in ("RGB", "RGBA") and re.search(r"RGB[AX]?;16", str(getattr(image, "tile", "")))
+    layout = "" if image.format == "JPEG" else str(getattr(image, "tile", ""))  # Printing it is slow for a small JPEG.
+    is_wide_colour = image.mode in ("RGB", "RGBA") and re.search(r"RGB[AX]?;16", layout)
     image.load()  # Only then does a PNG know its metadata.
     turn = _turn_of(image)
     if is_wide_colour and reopen:

@@ -51,12 +51,13 @@ class Table:
             raise MissingColumn(
                 f"{self.path} needs a column '{names[0]}', and has {listed(self.header, 10)}: rename one"
             )
-        for row in self.rows:
-            if not row.cells[index]:
+        cells = [row.cells[index] for row in self.rows]
+        for row, cell in zip(self.rows, cells, strict=True):
+            if not cell:
                 raise self.error(row, f"the column '{self.header[index]}' is empty")
-            if "\n" in row.cells[index]:
+            if "\n" in cell:
                 raise self.error(row, f"a quote in the column '{self.header[index]}' is not closed on its line")
-        return [row.cells[index] for row in self.rows]
+        return cells
 
     def keys(self, *names: str) -> list[str]:
         """A column whose cells must all differ."""
@@ -171,6 +172,8 @@ def _is_header(cells: list[str], key_names: Sequence[str]) -> bool:
 
 def _with_named_columns(table: Table) -> Table:
     """Drops the columns without a name: a spreadsheet's empty margins, or the index that pandas adds."""
+    if all(table.header) and all(len(row.cells) == len(table.header) for row in table.rows):
+        return table
     named = [index for index, name in enumerate(table.header) if name]
     unnamed = [index for index, name in enumerate(table.header) if not name and index > named[0]]
     rows = []

@@ -13,7 +13,19 @@ Design = dict[str, Any]  # The family, its network's sizes, and how its images a
 
 _IMAGENET = {"pixel_mean": [0.485, 0.456, 0.406], "pixel_std": [0.229, 0.224, 0.225]}
 _BILINEAR, _BICUBIC = 2, 3  # As Pillow numbers them.
-READ_TEXT = ("siglip", "clip")  # The families that have a text tower.
+# The families that read text, and what their config.json leaves out. SigLIP pads each text to its full length and
+# reads the last position. CLIP's tokens see only earlier ones, and it reads the closing token.
+TEXT_TOWERS: dict[str, dict[str, Any]] = {
+    "siglip": {"layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh", "causal": False},
+    "clip": {
+        "hidden_size": 512,
+        "intermediate_size": 2048,
+        "num_attention_heads": 8,
+        "layer_norm_eps": 1e-5,
+        "hidden_act": "quick_gelu",
+        "causal": True,
+    },
+}
 
 DINOV2_SMALL = "facebook/dinov2-small"
 DINOV2_SMALL_DESIGN: Design = {  # Stated here, because classifiers of format 1 hold only its name.

@@ -13,12 +13,12 @@ from fsljax.base.errors import InputError
 from fsljax.base.files import cached, stamp
 from fsljax.base.progress import log
 from fsljax.formats.hub import MissingFile, download, pinned, read_json
-from fsljax.formats.pretrained import weights_file
+from fsljax.formats.pretrained import TEXT_TOWERS, weights_file
 from fsljax.formats.tokenizer import tokenize
 from fsljax.formats.transformers import read_tensors, transformer_layers
 from fsljax.models.transformer import TextEncoder
 from fsljax.models.variables import nested
-from fsljax.semantics.towers import TOWER_FAMILIES, as_caption, encode_with_tower
+from fsljax.semantics.towers import as_caption, encode_with_tower
 
 _BATCH = 32
 _POOLING_FLAGS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}
@@ -34,7 +34,7 @@ def encode(model: str, texts: Sequence[str], *, prompted: bool = True) -> np.nda
     """One vector a text. If `prompted`, each is put in the form that the model expects."""
     model = pinned_encoder(model)
     config = read_json(model, "config.json")
-    if config.get("model_type") in TOWER_FAMILIES:
+    if config.get("model_type") in TEXT_TOWERS:
         texts = list(map(as_caption, texts)) if prompted else texts
         options, compute = None, functools.partial(encode_with_tower, model, config, texts)
     else:

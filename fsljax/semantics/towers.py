@@ -9,26 +9,13 @@ import jax
 import numpy as np
 
 from fsljax.base.batching import even_share, in_groups
-from fsljax.formats.pretrained import tower, weights_file
+from fsljax.formats.pretrained import TEXT_TOWERS, tower, weights_file
 from fsljax.formats.tokenizer import tokenize
 from fsljax.formats.transformers import read_tensors, transformer_layers
 from fsljax.models.transformer import TextTower
 from fsljax.models.variables import nested
 
 _BATCH = 32
-# What a config.json leaves out. SigLIP pads each text to its full length and reads the last position.
-# CLIP's tokens see only earlier ones, and it reads the closing token.
-TOWER_FAMILIES: dict[str, dict[str, Any]] = {
-    "siglip": {"layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh", "causal": False},
-    "clip": {
-        "hidden_size": 512,
-        "intermediate_size": 2048,
-        "num_attention_heads": 8,
-        "layer_norm_eps": 1e-5,
-        "hidden_act": "quick_gelu",
-        "causal": True,
-    },
-}
 
 
 def as_caption(name: str) -> str:
@@ -39,7 +26,7 @@ def as_caption(name: str) -> str:
 
 def encode_with_tower(model: str, config: Mapping[str, Any], texts: Sequence[str]) -> np.ndarray:
     """One vector a text, as transformers' `get_text_features` gives it."""
-    family, given = TOWER_FAMILIES[config["model_type"]], config.get("text_config", {})
+    family, given = TEXT_TOWERS[config["model_type"]], config.get("text_config", {})
     tensors = read_tensors(weights_file(model), but=("vision_model.", "visual_projection."))
     words, positions = (tensors[f"embeddings.{kind}_embedding.weight"] for kind in ("token", "position"))
     layers, sizes = transformer_layers(tensors), tower(given, **family)

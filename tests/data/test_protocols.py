@@ -1,5 +1,6 @@
 """Episodes that vary, and episodes as files."""
 
+import gc
 import hashlib
 import random
 import subprocess
@@ -127,3 +128,10 @@ def test_another_code_bases_file_may_have_other_folders_and_any_order(tmp_path):
 def test_a_faulty_line_is_named(tmp_path, line, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, [*LINES, line])
+
+
+def test_garbage_is_collected_again_after_a_file_is_refused(tmp_path):
+    (path := tmp_path / "episodes.csv").write_text("episode,role,label,filename\n0,shot,b,0.png\n")
+    with pytest.raises(InputError, match="neither support nor query"):
+        read_episodes(path, SPLIT)
+    assert gc.isenabled()
