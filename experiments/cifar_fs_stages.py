@@ -14,8 +14,8 @@ def recipe(shot):
     config = recipes.paper1("cifar_fs", shot)
     config.data.update(root="tfds:cifar100", image_size=32, augmentation="padded_crop", padding=4)
     config.semantics.encoder = "all-mpnet-base-v2"
-    config.pretrain.update(default_epochs=24, schedule="cosine")
-    config.joint.update(epochs=4, steps_per_epoch=500)
+    config.pretrain.update(default_epochs=60, schedule="cosine")
+    config.joint.epochs = 20
     return config
 
 

@@ -86,7 +86,7 @@ def embed_copies(
 ) -> np.ndarray:
     """The features of augmented copies of a split, one whole copy after another. They are cached on disk."""
     rows = np.tile(np.arange(len(split.labels)), copies)
-    at_once = even_share(len(rows), _AUGMENTED_AT_ONCE)
+    at_once, placed = even_share(len(rows), _AUGMENTED_AT_ONCE), devices.replicate(backbone_of(variables))
 
     @devices.jit
     def augmented(start: int, images: Array, aspects: Array) -> Array:
@@ -96,7 +96,7 @@ def embed_copies(
         for start in range(0, len(rows), at_once):
             part = rows[start : start + at_once]
             pixels = augmented(start, split.pixels[part], split.aspects(part))
-            yield from embed_batches(model, variables, np.asarray(pixels))
+            yield from embed_batches(model, placed, np.asarray(pixels))
 
     key = embedding_identity(model, variables), split.content, split.sizes, repr(augmentation), copies, seed
     return _gathered(batches(), len(rows), f"augmented {split.name}", key)
