@@ -1,6 +1,7 @@
 """The command line: flags in, one call out."""
 
 import io
+import multiprocessing.util
 import os
 import sys
 from collections.abc import Sequence
@@ -43,6 +44,7 @@ def _leave(status: int, *, at_once: bool) -> int:
     """An ordinary exit would wait for the compiler and the work under way, and flush a closed pipe again."""
     if at_once:
         temporary_folders.close()
+        multiprocessing.util._run_finalizers(0)  # type: ignore[attr-defined]  # Frees tqdm's and loky's semaphores.
         os._exit(status)
     return status
 

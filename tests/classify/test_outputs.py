@@ -196,7 +196,7 @@ def start_script(script, *arguments, **environment):
     return subprocess.Popen([sys.executable, "-c", script, *arguments], env=environment, **pipes)
 
 
-@pytest.mark.parametrize("work", ["images.decode", "embedding._embed"])
+@pytest.mark.parametrize("work", ["images.decode", "embedding._embed", "images._PROCESSES_FROM = 1; embedding._embed"])
 def test_ctrl_c_does_not_wait_for_the_work_under_way(place, work):
     arguments = "fit", "--support=support", "--model=run"
     process = start_script(SLOW_FIT.format(work), *arguments, FSLJAX_CACHE=str(place / "cache"))
