@@ -13,6 +13,7 @@ from fsljax import load_config
 from fsljax.config.building import build_model
 from fsljax.data.episodes import EpisodeShape
 from fsljax.formats import authors
+from fsljax.models import cpu_convolution, layers
 from fsljax.models.task import Task
 from fsljax.models.variables import flat, nested
 from fsljax.papers.cost import head_parameters
@@ -103,7 +104,7 @@ def test_resnet12(load):
         ("agam-conv4", {"model.backbone": "conv4", "model.attention": "agam"}),
     ],
 )
-def test_attribute_attention(load, name, overrides):
+def test_attribute_attention(load, monkeypatch, name, overrides):
     case, model, variables, images = load(name, "cub_5shot", overrides)
     task = task_of(case, images)
     scores = jax.jit(functools.partial(model.apply, train=False))(variables, task)
@@ -111,6 +112,9 @@ def test_attribute_attention(load, name, overrides):
     if name.startswith("asl"):
         assert_close(scores.query_attributes[0], case["first_query_attributes"])
     if name == "asl-conv4":
+        # One input of a ReLU is 1e-5, within Winograd's rounding, and its sign moves the gradient by a thousandth.
+        # models/test_layers.py holds Winograd's gradient to this convolution's.
+        monkeypatch.setattr(cpu_convolution, "_winograd", layers.xla_convolution)
         assert_loss_and_gradients(case, "train_", model, variables, task, train=True)
 
 
