@@ -37,8 +37,7 @@ benchmark:
 	$(MAKE) install $(BENCH)
 	.venv-bench/bin/python tools/benchmark.py --json benchmark.json $(ARGS)
 
-# Colab's stack, the newest on Python 3.11, and the newest JAX. The first and the last have no TensorFlow.
+# Colab's stack, and the newest Python with the newest of everything. Neither has TensorFlow.
 test-stacks:
-	$(MAKE) test VENV=.venv-colab PYTHON=python3.13 EXTRAS=test PINS='jax==0.7.2 flax==0.11.2 orbax-checkpoint==0.12.4'
-	$(MAKE) test VENV=.venv-311 PYTHON=python3.11 PINS='jax==0.10.2 flax==0.12.8'
-	$(MAKE) test VENV=.venv-newest PYTHON=python3.12 EXTRAS=test PINS='jax==0.11.2'
+	$(MAKE) test VENV=.venv-colab PYTHON=python3.12 EXTRAS=test PINS='jax==0.7.2 flax==0.11.2 orbax-checkpoint==0.12.4'
+	$(MAKE) test VENV=.venv-newest PYTHON=python3.15

@@ -10,10 +10,6 @@ import pytest
 from tests import shapes
 
 shapes.install()
-if jax.__version__.startswith(
-    "0.10."
-):  # Tests are mostly compiling, and this halves it. The installed demo goes without.
-    os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 from fsljax import run_experiment  # noqa: E402 (after the line that instruments it)

@@ -5,11 +5,8 @@ import contextlib
 import math
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
-
-T = TypeVar("T")
 
 
 def even_share(total: int, most: int) -> int:
@@ -35,7 +32,7 @@ def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
         pool.shutdown(wait=not interrupted, cancel_futures=interrupted)
 
 
-def results_in_order(futures: Iterable[Future[T]], ahead: int) -> Iterator[T]:
+def results_in_order[T](futures: Iterable[Future[T]], ahead: int) -> Iterator[T]:
     """Takes only so many futures beyond the one that it yields, which bounds the memory of their results."""
     pending: collections.deque[Future[T]] = collections.deque()
     for future in futures:

@@ -1,6 +1,7 @@
 """The one exception that users are meant to see."""
 
 import contextlib
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -24,7 +25,9 @@ def listed(items: Iterable[object], most: int = 5) -> str:
 
 
 def missing_extra(feature: str, extra: str) -> InputError:
-    return InputError(f"{feature} needs the '{extra}' extra: run pip install '.[{extra}]' in your clone of fsljax")
+    python = ", with Python 3.14" if extra in ("tf", "onnx") and sys.version_info >= (3, 15) else ""
+    command = f"pip install '.[{extra}]'"
+    return InputError(f"{feature} needs the '{extra}' extra: run {command} in your clone of fsljax{python}")
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import filelock
 import numpy as np
@@ -20,8 +20,6 @@ import platformdirs
 
 from fsljax.base.errors import InputError, reading
 from fsljax.base.progress import log
-
-T = TypeVar("T")
 
 FORMAT_VERSION = 2  # Of runs, checkpoints, weights and classifiers.
 CACHE_VERSION = 2  # Raise it when the same inputs start to give other pixels or features.
@@ -110,7 +108,7 @@ def _writable(cache: Path) -> Path:
     return cache
 
 
-def cached(kind: str, key: Any, build: Callable[[Path], None], load: Callable[[Path], T]) -> T:
+def cached[T](kind: str, key: Any, build: Callable[[Path], None], load: Callable[[Path], T]) -> T:
     """Loads the cache entry for `key`, after `build` has filled its folder if it is missing or damaged."""
     folder = cache_folder() / kind / digest(CACHE_VERSION, key)
     folder.parent.mkdir(parents=True, exist_ok=True)

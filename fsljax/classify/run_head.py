@@ -70,7 +70,7 @@ class RunHead:
 
     @functools.cached_property
     def _with_images(self) -> Task:
-        return self._task(self._ranks.max() + 1, slice(None))
+        return self._task(int(self._ranks.max()) + 1, slice(None))
 
     @functools.cached_property
     def _without_images(self) -> Task:

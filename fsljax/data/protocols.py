@@ -57,7 +57,7 @@ def draw_groups(shape: EpisodeShape, counts: np.ndarray, seed: int, stream: int,
     shots = for_shots.randint(shape.shot, largest.shot + 1, (count, largest.way), np.int32)
     shares = for_shares.dirichlet([shape.dirichlet] * largest.way, count) if shape.dirichlet else np.ones(shots.shape)
     groups = []
-    for way in np.unique(ways):
+    for way in np.unique(ways).tolist():
         numbers = np.flatnonzero(ways == way)
         mask = np.arange(largest.shot) < shots[numbers, :way, None]
         support = (whole.support[numbers, :way] * mask).reshape(len(numbers), -1)

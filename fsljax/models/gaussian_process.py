@@ -5,14 +5,14 @@ with nothing to compile. So each function takes `xp` from its arrays.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from fsljax.base.errors import InputError
 
-Array: TypeAlias = Any  # NumPy's or JAX's.
+Array = Any  # NumPy's or JAX's.
 Items = Float[Array, "n dim"]
 ByClass = Float[Array, "n way"]
 
