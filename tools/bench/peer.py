@@ -258,8 +258,9 @@ def _image_folder(root: Path) -> torchvision.datasets.ImageFolder:
 
 
 def _decoded(root: Path) -> dict[str, torch.Tensor]:
-    workers = len(os.sched_getaffinity(0))
-    loaders = {split: DataLoader(_image_folder(root / split), 256, num_workers=workers) for split in work.CLASSES}
+    # Under Python 3.14's own start method, each worker would import PyTorch again.
+    workers = {"num_workers": len(os.sched_getaffinity(0)), "multiprocessing_context": "fork"}
+    loaders = {split: DataLoader(_image_folder(root / split), 256, **workers) for split in work.CLASSES}
     return {split: torch.cat([batch for batch, _ in loader]) for split, loader in loaders.items()}
 
 
