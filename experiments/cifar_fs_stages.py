@@ -1,9 +1,9 @@
-"""Semantic attention's stages with ResNet-12 on CIFAR-FS, shortened for a CPU. All rows share one pretraining.
+"""Semantic attention's stages with ResNet-12 on CIFAR-FS, shortened. All rows share one pretraining.
 
     fsljax reproduce cifar_fs_stages                                  # downloads CIFAR-100, with the `tf` extra
     fsljax reproduce cifar_fs_stages --config.data.root=CIFAR100      # its class folders
 
-We expect it to take six hours of one core. It has not run to its end yet.
+It is meant for a GPU: on two cores, its 18,000 steps of pretraining take 1 to 2 seconds each. It has not run to its end.
 """
 
 from fsljax import recipes

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 import types
 import typing
 
@@ -9,6 +10,7 @@ import jax
 import jaxtyping
 import numpy as np
 
+IS_ON = sys.version_info < (3, 15)  # jaxtyping 0.3.11's import hook fails from there.
 CHECKED = [
     "fsljax.models",
     "fsljax.evaluation",
@@ -21,7 +23,8 @@ CHECKED = [
 def install():
     """Before fsljax is imported. JAX's functions take NumPy's arrays too, so here `Array` means either."""
     jaxtyping.Array = jax.Array | np.ndarray
-    jaxtyping.install_import_hook(CHECKED, "tests.shapes.checked")
+    if IS_ON:
+        jaxtyping.install_import_hook(CHECKED, "tests.shapes.checked")
 
 
 def fits(value, annotation):

@@ -5,6 +5,7 @@
 The works are a joint step, a pretraining step and an embedded image, on synthetic images. Each candidate runs in a
 process of its own, and must compute what the shipped code does. The file also lists the shipped code's longest
 kernels. `--rehearse` runs the accelerator's code at a tiny size, which checks the tool on a CPU and measures nothing.
+Only `tfdata_feed` needs the `tf` extra.
 """
 
 import argparse
