@@ -3,7 +3,7 @@
     fsljax reproduce cifar_fs_stages                                  # downloads CIFAR-100, with the `tf` extra
     fsljax reproduce cifar_fs_stages --config.data.root=CIFAR100      # its class folders
 
-It is meant for a GPU: on two cores, its 18,000 steps of pretraining take 1 to 2 seconds each. It has not run to its end.
+On two cores, its 18,000 steps of pretraining take 1 to 2 seconds each. It has not run to its end.
 """
 
 from fsljax import recipes
