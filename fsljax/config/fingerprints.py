@@ -22,8 +22,8 @@ from fsljax.base.files import digest
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _LIBRARIES = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
-_GENERATED_METHODS = ("__init__", "__eq__", "__hash__", "__repr__", "__replace__", "__setattr__", "__delattr__")
-_GENERATED_METHODS += ("__annotate_func__",)  # From Python 3.14. Its closure holds the class's docstring and line.
+_GENERATED_METHODS = {"__init__", "__eq__", "__hash__", "__repr__", "__replace__", "__setattr__", "__delattr__"}
+_GENERATED_METHODS.add("__annotate_func__")  # From Python 3.14. Its closure holds the class's docstring and line.
 
 
 def is_users_file(name: str | None) -> bool:

@@ -53,8 +53,8 @@ def draw_groups(shape: EpisodeShape, counts: np.ndarray, seed: int, stream: int,
 
     # NumPy keeps the streams of RandomState, unlike those of its Generator.
     for_ways, for_shots, for_shares = (np.random.RandomState([seed, stream, part]) for part in range(3))
-    ways = for_ways.randint(shape.way, largest.way + 1, count, np.int32)
-    shots = for_shots.randint(shape.shot, largest.shot + 1, (count, largest.way), np.int32)
+    ways = for_ways.randint(shape.way, largest.way + 1, count, dtype=np.int32)
+    shots = for_shots.randint(shape.shot, largest.shot + 1, (count, largest.way), dtype=np.int32)
     shares = for_shares.dirichlet([shape.dirichlet] * largest.way, count) if shape.dirichlet else np.ones(shots.shape)
     groups = []
     for way in np.unique(ways).tolist():
